@@ -136,7 +136,7 @@ test-asan: checked
 # The parsers and the cache's store under libFuzzer, which needs clang. What it finds stays in build/fuzz/.
 FUZZ_SECONDS ?= 60
 FUZZ_CC ?= clang
-FUZZED := $(wildcard csrc/core/base/*.c csrc/core/formats/*.c csrc/core/cache/*.c)
+FUZZED := $(wildcard csrc/core/base/*.c csrc/core/formats/*.c csrc/core/codec/*.c csrc/core/cache/*.c)
 
 build/fuzz/%: tests/fuzz/%.c $(FUZZED) $(C_HEADERS) $(wildcard tests/core/*.h)
 	@mkdir -p $@.corpus

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from sdbs.service._cluster import Cluster
 
 _MOST_LANES = 65_536
-_WHOLE = 2**62  # SDBS_WHOLE in csrc/core/dataset/plan.h
+_WHOLE = 2**62  # SDBS_WHOLE in csrc/core/plan/plan.h
 
 
 def _seed(seed: Any) -> int:

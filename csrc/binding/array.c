@@ -1,7 +1,7 @@
 #include "binding/array.h"
 
 #include "core/base/numbers.h"
-#include "core/dataset/copy.h"
+#include "core/rows/copy.h"
 
 static void free_buffer(PyObject *capsule) {
     sdbs_buffer_free(PyCapsule_GetPointer(capsule, NULL));

@@ -2,7 +2,7 @@
 
 #include "binding/array.h"
 #include "core/base/numbers.h"
-#include "core/dataset/copy.h"
+#include "core/rows/copy.h"
 
 PyObject *sdbs_leaves_differ(const sdbs_field *field, PyObject *one, PyObject *other) {
     return sdbs_field_error(PyExc_ValueError, field,

@@ -5,7 +5,7 @@
 #include "cache_rows.h"
 #include "core/base/crc32c.h"
 #include "core/base/numbers.h"
-#include "core/cache/leaves.h"
+#include "core/codec/leaves.h"
 
 enum { STORED_ROWS = 24, FILES = 3, MOST_FILE_BYTES = 8192, WRITER = 5, EDIT_BYTES = 4 };
 

@@ -13,17 +13,17 @@
 #define TEST_LIMIT 200
 
 /* A naive reader of a whole file, which takes one record from its start. */
-typedef sdbs_code model_format(sdbs_span *file, sdbs_span *record);
+typedef sdbs_code model_format(sdbs_bytes *file, sdbs_bytes *record);
 
-static inline sdbs_code model_line(sdbs_span *file, sdbs_span *line) {
+static inline sdbs_code model_line(sdbs_bytes *file, sdbs_bytes *line) {
     if (file->size == 0)
         return SDBS_END;
     size_t size = 0;
     while (size < file->size && file->data[size] != '\n' && file->data[size] != '\r')
         size++;
-    *line = sdbs_span_take(file, size);
+    *line = sdbs_bytes_take(file, size);
     bool crlf = file->size >= 2 && memcmp(file->data, "\r\n", 2) == 0;
-    sdbs_span_take(file, crlf ? 2 : file->size > 0);
+    sdbs_bytes_take(file, crlf ? 2 : file->size > 0);
     return size > TEST_LIMIT ? SDBS_CORRUPT : SDBS_OK;
 }
 
@@ -32,16 +32,16 @@ static inline uint32_t masked_crc(const uint8_t *data, size_t size) {
     return (crc >> 15 | crc << 17) + 0xa282ead8U;
 }
 
-static inline sdbs_code model_tfrecord(sdbs_span *file, sdbs_span *record) {
+static inline sdbs_code model_tfrecord(sdbs_bytes *file, sdbs_bytes *record) {
     if (file->size < 16)
         return file->size ? SDBS_CORRUPT : SDBS_END;
-    const uint8_t *header = sdbs_span_take(file, 12).data;
+    const uint8_t *header = sdbs_bytes_take(file, 12).data;
     uint64_t length = sdbs_little_endian_64(header);
     if (masked_crc(header, 8) != sdbs_little_endian_32(header + 8) || length > TEST_LIMIT ||
         length + 4 > file->size)
         return SDBS_CORRUPT;
-    *record = sdbs_span_take(file, length);
-    uint32_t checksum = sdbs_little_endian_32(sdbs_span_take(file, 4).data);
+    *record = sdbs_bytes_take(file, length);
+    uint32_t checksum = sdbs_little_endian_32(sdbs_bytes_take(file, 4).data);
     return masked_crc(record->data, length) == checksum ? SDBS_OK : SDBS_CORRUPT;
 }
 
@@ -64,25 +64,25 @@ static inline void repair_checksums(uint8_t *data, size_t size) {
 }
 
 /* In memory of exactly its size, so that the sanitizer sees any stray read. */
-static inline uint8_t *copy_of(sdbs_span span) {
+static inline uint8_t *copy_of(sdbs_bytes span) {
     uint8_t *copy = malloc(span.size);
     CHECK(copy);
     return span.size ? memcpy(copy, span.data, span.size) : copy;
 }
 
 /* However the file is cut into blocks, the format agrees with its model. Returns how both ended. */
-static inline sdbs_code check_framing(sdbs_format *next, model_format *model, sdbs_span file,
+static inline sdbs_code check_framing(sdbs_format *next, model_format *model, sdbs_bytes file,
                                       uint64_t seed) {
     sdbs_framer framer = {.limit = TEST_LIMIT};
-    sdbs_span unread = file, unmodelled = file, record, expected;
+    sdbs_bytes unread = file, unmodelled = file, record, expected;
     sdbs_error error = {0};
     sdbs_code code = SDBS_END;
     int64_t largest_block = 1L << random_below(&seed, 11), count = 0;
     while (code == SDBS_END && !framer.ended) {
         size_t size =
             (size_t)sdbs_min(1 + random_below(&seed, largest_block), (int64_t)unread.size);
-        uint8_t *block = copy_of(sdbs_span_take(&unread, size));
-        sdbs_framer_feed(&framer, (sdbs_span){block, size});
+        uint8_t *block = copy_of(sdbs_bytes_take(&unread, size));
+        sdbs_framer_feed(&framer, (sdbs_bytes){block, size});
         while ((code = next(&framer, &record, &error)) == SDBS_OK) {
             CHECK(model(&unmodelled, &expected) == SDBS_OK && record.size == expected.size);
             CHECK(memcmp(record.data, expected.data, record.size) == 0);
@@ -107,9 +107,9 @@ static inline bool same_values(const sdbs_example_column *one, size_t one_record
 }
 
 /* A record is refused, or gives the same values alone and in a dense batch. */
-static inline sdbs_code check_example(sdbs_span input) {
+static inline sdbs_code check_example(sdbs_bytes input) {
     uint8_t *copy = copy_of(input);
-    sdbs_span records[] = {{copy, input.size}, {copy, input.size}};
+    sdbs_bytes records[] = {{copy, input.size}, {copy, input.size}};
     sdbs_examples lone = {.records = records, .record_count = 1};
     sdbs_examples batch = {.records = records, .record_count = 2};
     sdbs_error error = {0};
@@ -120,7 +120,7 @@ static inline sdbs_code check_example(sdbs_span input) {
         const sdbs_feature *feature = &column->cells->feature;
         CHECK(feature->count <= input.size);
         for (size_t j = 0; feature->kind == SDBS_FEATURE_BYTES && j < feature->count; j++) {
-            sdbs_span value = ((const sdbs_span *)column->values)[j];
+            sdbs_bytes value = ((const sdbs_bytes *)column->values)[j];
             CHECK(value.data > copy && value.data + value.size <= copy + input.size);
         }
         CHECK(!sdbs_examples_make_dense(&batch, column->name, feature->count, &error));

@@ -8,8 +8,8 @@
 #include "check.h"
 #include "core/base/host.h"
 #include "core/base/wait.h"
-#include "core/dataset/gather.h"
-#include "core/dataset/pass.h"
+#include "core/rows/gather.h"
+#include "core/run/pass.h"
 
 #define MOST_STAGES 256
 #define TABLE_ROWS 700

@@ -28,7 +28,7 @@ typedef struct fake_worker {
 typedef struct fake_client {
     int64_t id, machine, read, last;
     bool gone, frozen, stale;
-    sdbs_view view;
+    sdbs_outlook view;
     made pulled; /* the first ticket's piece, which may outlive its worker */
 } fake_client;
 
@@ -333,7 +333,7 @@ static void poison_is_named_after_three_deaths(void) {
         world w = begin(seed, (sdbs_iteration_spec){.stop = 200}, 3, 1, 16);
         w.poison = chance(&w, 200);
         run(&w, 0);
-        const sdbs_view *view = &w.clients[0].view;
+        const sdbs_outlook *view = &w.clients[0].view;
         CHECK(view->outcome == SDBS_POISONED && w.clients[0].read == w.poison);
         CHECK(view->details[0] == w.poison && view->details[1] == w.poison + 1);
         CHECK(w.deaths == SDBS_FATAL_DEATHS);
@@ -373,7 +373,7 @@ static void a_silent_client_is_released(void) {
         world w = begin(0, spec, 2, 2, 4);
         w.clients[1].frozen = true;
         run(&w, 0);
-        sdbs_view view;
+        sdbs_outlook view;
         CHECK(!sdbs_client_view(w.dispatcher, w.clients[1].id, &view));
         view = w.clients[0].view;
         if (sharing == SDBS_COORDINATED)

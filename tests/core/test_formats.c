@@ -7,8 +7,8 @@ typedef struct bytes {
     size_t size;
 } bytes;
 
-static sdbs_span span_of(const bytes *from) {
-    return (sdbs_span){from->data, from->size};
+static sdbs_bytes span_of(const bytes *from) {
+    return (sdbs_bytes){from->data, from->size};
 }
 
 static void put(bytes *to, const void *data, size_t size) {
@@ -127,7 +127,7 @@ static void examples_give_their_numbers_back_and_survive_harm(void) {
         size_t count = 1 + (size_t)random_below(&seed, 24);
         for (size_t i = count; i--;)
             put_example(&record, (char)('a' + i), &numbers[i], &seed);
-        sdbs_span span = span_of(&record);
+        sdbs_bytes span = span_of(&record);
         sdbs_examples examples = {.records = &span, .record_count = 1};
         sdbs_error error = {0};
         CHECK(!sdbs_examples_parse(&examples, &error) && examples.column_count == count);

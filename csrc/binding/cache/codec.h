@@ -1,10 +1,10 @@
-/* Elements to and from the bytes that core/cache/encoding.h lays out. */
+/* Elements to and from the bytes that core/codec/encoding.h lays out. */
 #ifndef SDBS_BINDING_CACHE_CODEC_H
 #define SDBS_BINDING_CACHE_CODEC_H
 
 #include "binding/array.h"
 #include "binding/element.h"
-#include "core/cache/encoding.h"
+#include "core/codec/encoding.h"
 
 /* The module of the rare cases that are easier in Python. */
 #define SDBS_VALUES_MODULE "sdbs._cache.values"

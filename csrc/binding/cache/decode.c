@@ -6,7 +6,7 @@
 #include "core/base/crc32c.h"
 #include "core/base/limits.h"
 #include "core/base/numbers.h"
-#include "core/dataset/copy.h"
+#include "core/rows/copy.h"
 
 /* Where the three parts of a value come from. In a list or a key, some of them are the same. */
 typedef struct reading {

@@ -3,7 +3,7 @@
 
 #include "core/base/limits.h"
 #include "core/base/wait.h"
-#include "core/dataset/copy.h"
+#include "core/rows/copy.h"
 
 #define MOST_ADMITTED_FORMS 1000
 /* A build stores its rows, and reports how far it is, after so many bytes or so much time. */

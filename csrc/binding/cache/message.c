@@ -1,7 +1,7 @@
 /* Rows on their way to another process: sdbs._core.EncodedRows and decode_rows. */
 #include "binding/cache/codec.h"
 #include "binding/module.h"
-#include "core/dataset/copy.h"
+#include "core/rows/copy.h"
 
 typedef struct encoded_rows {
     PyObject_HEAD

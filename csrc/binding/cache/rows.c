@@ -3,8 +3,8 @@
 #include "binding/cache/store.h"
 #include "binding/stack.h"
 #include "core/base/numbers.h"
-#include "core/cache/leaves.h"
-#include "core/dataset/copy.h"
+#include "core/codec/leaves.h"
+#include "core/rows/copy.h"
 
 static PyObject *decode_record(sdbs_cache *cache, const char *record) {
     sdbs_encoded row;

@@ -3,7 +3,7 @@
 #define SDBS_BINDING_CACHE_STAGE_H
 
 #include "binding/collate.h"
-#include "core/dataset/block.h"
+#include "core/rows/block.h"
 
 struct sdbs_cache;
 

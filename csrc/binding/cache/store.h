@@ -7,7 +7,7 @@
 
 #include "binding/cache/codec.h"
 #include "binding/dataset/plan.h"
-#include "core/dataset/cached.h"
+#include "core/ops/cached.h"
 
 typedef struct sdbs_store_object {
     PyObject_HEAD

@@ -3,7 +3,7 @@
 #include "binding/collate.h"
 #include "binding/dataset/plan.h"
 #include "core/base/numbers.h"
-#include "core/dataset/gather.h"
+#include "core/rows/gather.h"
 
 #define WEIGHED_DEPTH 4
 #define OBJECT_BYTES 64
@@ -96,7 +96,7 @@ static sdbs_code append_one(PyObject *element, sdbs_block *out, sdbs_error *erro
 static sdbs_code connect_remote(const sdbs_stage *stage, const sdbs_occasion *occasion,
                                 void **iterator, sdbs_error *error) {
     *iterator = PyObject_CallFunction(((sdbs_stage_host *)stage->host)->function, "lklll",
-                                      occasion->epoch, occasion->turn, occasion->start,
+                                      occasion->epoch, occasion->epoch_key, occasion->start,
                                       occasion->length, occasion->random_before);
     return *iterator ? SDBS_OK : sdbs_catch(error);
 }

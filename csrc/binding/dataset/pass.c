@@ -4,7 +4,7 @@
 
 #include "binding/module.h"
 #include "core/base/wait.h"
-#include "core/dataset/pass.h"
+#include "core/run/pass.h"
 
 /* How long a pass that nobody closed waits for functions that are still running. */
 #define BRIEF_GRACE (50 * SDBS_MILLISECOND)
@@ -80,7 +80,7 @@ static PyObject *pass_new(PyTypeObject *type, PyObject *arguments, PyObject *key
                                      &buffers, &PyLong_Type, &turn))
         return NULL;
     uint64_t given_turn = turn ? PyLong_AsUnsignedLongLongMask(turn) : 0;
-    options.turn = turn ? &given_turn : NULL;
+    options.epoch_key = turn ? &given_turn : NULL;
     if (sdbs_exiting())
         options.threads = 0;
     options.may_grow = may_grow && options.threads;

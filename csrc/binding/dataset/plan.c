@@ -2,9 +2,9 @@
 
 #include "binding/cache/stage.h"
 #include "binding/module.h"
-#include "core/dataset/eval.h"
-#include "core/dataset/keys.h"
-#include "core/dataset/rewrite.h"
+#include "core/plan/keys.h"
+#include "core/plan/rewrite.h"
+#include "core/run/eval.h"
 
 static const char *const op_names[SDBS_OP_COUNT] = {
     [SDBS_OP_TABLE] = "table",     [SDBS_OP_SEQUENCE] = "sequence",
@@ -192,9 +192,9 @@ static PyObject *plan_element(sdbs_plan_object *self, PyObject *argument) {
     if (position < 0 || position >= root->length)
         return PyErr_Format(PyExc_IndexError, "position %R is out of range", argument);
     sdbs_error error = {0};
-    sdbs_task task = {.plan = &self->plan, .error = &error};
+    sdbs_context context = {.plan = &self->plan, .error = &error};
     sdbs_block block = {0};
-    sdbs_code code = sdbs_eval(&task, root, sdbs_epoch_turn(0), &position, 1, &block);
+    sdbs_code code = sdbs_eval(&context, root, sdbs_epoch_key(0), &position, 1, &block);
     sdbs_host_enter();
     if (sdbs_plan_rest(self, &error))
         code = error.code;

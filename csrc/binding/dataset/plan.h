@@ -4,7 +4,7 @@
 
 #include "binding/dataset/table.h"
 
-#include "core/dataset/plan.h"
+#include "core/plan/plan.h"
 
 /* The Python side of a stage. The objects are borrowed from its dict. */
 typedef struct sdbs_stage_host {

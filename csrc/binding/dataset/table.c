@@ -3,8 +3,8 @@
 #include "binding/array.h"
 #include "binding/cache/stage.h"
 #include "binding/element.h"
-#include "core/dataset/copy.h"
-#include "core/dataset/gather.h"
+#include "core/rows/copy.h"
+#include "core/rows/gather.h"
 
 /* NumPy allocates less than this faster than an aligned buffer is had. */
 #define SMALL_ROW_BYTES 1024

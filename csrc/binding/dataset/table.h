@@ -5,7 +5,7 @@
 #include "binding/runtime.h"
 
 #include "core/base/buffers.h"
-#include "core/dataset/block.h"
+#include "core/rows/block.h"
 
 typedef struct sdbs_array_table {
     sdbs_layout layout;

@@ -8,7 +8,7 @@
 /* Less than this is parsed sooner than another thread could take the GIL. */
 #define BRIEF_PARSE ((size_t)32 << 10U)
 
-static PyObject *bytes_of(sdbs_span span) {
+static PyObject *bytes_of(sdbs_bytes span) {
     return PyBytes_FromStringAndSize((const char *)span.data, (Py_ssize_t)span.size);
 }
 
@@ -26,7 +26,7 @@ static PyObject *adopt_values(sdbs_example_column *column, int type, int axes,
 }
 
 static PyObject *dense_bytes(const sdbs_example_column *column, int axes, const npy_intp *shape) {
-    const sdbs_span *values = (const sdbs_span *)column->values;
+    const sdbs_bytes *values = (const sdbs_bytes *)column->values;
     if (axes == 0)
         return bytes_of(values[0]);
     PyObject *array = PyArray_SimpleNew(axes, shape, NPY_OBJECT);
@@ -62,7 +62,7 @@ static PyObject *ragged_entry(const sdbs_feature *feature, void *values, PyObjec
     }
     entry = PyList_New(count);
     for (npy_intp i = 0; entry && i < count; i++) {
-        PyObject *value = bytes_of(((const sdbs_span *)values)[i]);
+        PyObject *value = bytes_of(((const sdbs_bytes *)values)[i]);
         if (value)
             PyList_SET_ITEM(entry, i, value);
         else
@@ -135,21 +135,22 @@ static sdbs_code make_dense(sdbs_examples *examples, PyObject *shapes, sdbs_erro
         int64_t count = 1;
         for (int axis = 0; axis < axes; axis++)
             count = sdbs_multiply_capped(count, sizes[axis]);
-        sdbs_examples_make_dense(examples, (sdbs_span){(const uint8_t *)text, (size_t)size},
+        sdbs_examples_make_dense(examples, (sdbs_bytes){(const uint8_t *)text, (size_t)size},
                                  (size_t)count, error);
     }
     return error->code;
 }
 
 /* Only bytes will do, and a tuple of them: neither can change while the GIL is released. */
-static sdbs_code find_records(PyObject *records, sdbs_span *spans, size_t *bytes,
+static sdbs_code find_records(PyObject *records, sdbs_bytes *spans, size_t *bytes,
                               sdbs_error *error) {
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(records); i++) {
         PyObject *record = PyTuple_GET_ITEM(records, i);
         if (!PyBytes_Check(record))
             return sdbs_fail(error, SDBS_WRONG_TYPE, "a record must be bytes, not %s",
                              Py_TYPE(record)->tp_name);
-        spans[i] = (sdbs_span){(const uint8_t *)PyBytes_AS_STRING(record), (size_t)Py_SIZE(record)};
+        spans[i] =
+            (sdbs_bytes){(const uint8_t *)PyBytes_AS_STRING(record), (size_t)Py_SIZE(record)};
         *bytes += spans[i].size;
     }
     return SDBS_OK;
@@ -164,7 +165,7 @@ static PyObject *parse_examples(PyObject *Py_UNUSED(module), PyObject *arguments
     Py_ssize_t count = PyTuple_GET_SIZE(records);
     if (!batched && count != 1)
         return PyErr_Format(PyExc_ValueError, "%zd records are a batch", count);
-    sdbs_span *spans = PyMem_New(sdbs_span, (size_t)count);
+    sdbs_bytes *spans = PyMem_New(sdbs_bytes, (size_t)count);
     if (!spans)
         return PyErr_NoMemory();
     sdbs_examples examples = {.records = spans, .record_count = (size_t)count};

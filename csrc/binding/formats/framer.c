@@ -32,21 +32,21 @@ static void framer_dealloc(framer_object *self) {
     Py_TYPE(self)->tp_free(self);
 }
 
-static bool is_ascii(sdbs_span text) {
+static bool is_ascii(sdbs_bytes text) {
     unsigned char seen = 0;
     for (size_t i = 0; i < text.size; i++)
         seen |= text.data[i];
     return seen < 0x80;
 }
 
-static PyObject *ascii_line(sdbs_span text) {
+static PyObject *ascii_line(sdbs_bytes text) {
     PyObject *line = PyUnicode_New((Py_ssize_t)text.size, 0x7f);
     if (line)
         memcpy(PyUnicode_1BYTE_DATA(line), text.data, text.size);
     return line;
 }
 
-static PyObject *object_of(const framer_object *self, sdbs_span record, bool ascii_block) {
+static PyObject *object_of(const framer_object *self, sdbs_bytes record, bool ascii_block) {
     const char *data = (const char *)record.data;
     if (!self->lines)
         return PyBytes_FromStringAndSize(data, (Py_ssize_t)record.size);
@@ -64,7 +64,7 @@ static PyObject *framer_feed(framer_object *self, PyObject *bytes) {
         return records;
     sdbs_framer *framer = &self->framer;
     sdbs_format *next = self->lines ? sdbs_next_line : sdbs_next_tfrecord;
-    sdbs_span block = {(const uint8_t *)PyBytes_AS_STRING(bytes), (size_t)Py_SIZE(bytes)}, record;
+    sdbs_bytes block = {(const uint8_t *)PyBytes_AS_STRING(bytes), (size_t)Py_SIZE(bytes)}, record;
     bool ascii = self->lines && is_ascii(block);
     sdbs_framer_feed(framer, block);
     while (!self->error.code && next(framer, &record, &self->error) == SDBS_OK) {

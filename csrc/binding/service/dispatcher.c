@@ -111,7 +111,7 @@ static PyObject *with_item(PyObject *list, Py_ssize_t at, PyObject *item) {
 }
 
 static PyObject *describe_view(sdbs_dispatcher *core, int64_t client) {
-    sdbs_view view;
+    sdbs_outlook view;
     if (!sdbs_client_view(core, client, &view))
         Py_RETURN_NONE;
     PyObject *tickets = PyList_New(view.ticket_count);

@@ -8,8 +8,8 @@
 #ifndef SDBS_CACHE_STORE_H
 #define SDBS_CACHE_STORE_H
 
-#include "core/cache/encoding.h"
 #include "core/cache/tier.h"
+#include "core/codec/encoding.h"
 
 #define SDBS_STREAM (-1)
 

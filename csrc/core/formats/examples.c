@@ -10,7 +10,7 @@
 #define FEWEST_SLOTS 16
 #define LONGEST_NAME_SHOWN 200
 
-static int compare_names(sdbs_span one, sdbs_span other) {
+static int compare_names(sdbs_bytes one, sdbs_bytes other) {
     int order = memcmp(one.data, other.data, one.size < other.size ? one.size : other.size);
     return order ? order : (one.size > other.size) - (one.size < other.size);
 }
@@ -20,7 +20,7 @@ static int compare_columns(const void *one, const void *other) {
                          ((const sdbs_example_column *)other)->name);
 }
 
-static size_t *find_slot(const sdbs_examples *examples, sdbs_span name) {
+static size_t *find_slot(const sdbs_examples *examples, sdbs_bytes name) {
     size_t at = sdbs_below(sdbs_mix(sdbs_crc32c(0, name.data, name.size)), examples->slot_count);
     while (examples->slots[at] &&
            compare_names(examples->columns[examples->slots[at] - 1].name, name) != 0)
@@ -47,7 +47,7 @@ static bool grow(sdbs_examples *examples) {
 }
 
 /* Adds the column if it is new. NULL if out of memory. */
-static sdbs_example_column *column_named(sdbs_examples *examples, sdbs_span name) {
+static sdbs_example_column *column_named(sdbs_examples *examples, sdbs_bytes name) {
     if (examples->column_count == examples->slot_count / 2 && !grow(examples))
         return NULL;
     size_t *slot = find_slot(examples, name);
@@ -62,7 +62,7 @@ static sdbs_example_column *column_named(sdbs_examples *examples, sdbs_span name
     return &examples->columns[*slot - 1];
 }
 
-sdbs_code sdbs_examples_make_dense(sdbs_examples *examples, sdbs_span name, size_t count,
+sdbs_code sdbs_examples_make_dense(sdbs_examples *examples, sdbs_bytes name, size_t count,
                                    sdbs_error *error) {
     sdbs_example_column *column = column_named(examples, name);
     if (!column)
@@ -93,7 +93,7 @@ static sdbs_code fail_damaged(const sdbs_examples *examples, size_t record, cons
 
 static sdbs_code find_features(sdbs_examples *examples, size_t record, sdbs_error *error) {
     sdbs_feature_reader reader = {.example = examples->records[record]};
-    sdbs_span name;
+    sdbs_bytes name;
     sdbs_feature feature;
     sdbs_code code;
     while ((code = sdbs_next_feature(&reader, &name, &feature)) == SDBS_OK) {

@@ -14,7 +14,7 @@ typedef struct sdbs_example_cell {
 } sdbs_example_cell;
 
 typedef struct sdbs_example_column {
-    sdbs_span name;
+    sdbs_bytes name;
     /* Every record has `dense_count` values of `dense_kind`, with no gaps between records.
      * Otherwise each record's values start on a multiple of SDBS_ALIGNMENT. */
     bool dense;
@@ -26,7 +26,7 @@ typedef struct sdbs_example_column {
 
 /* Starts zeroed, but for the first three. Names and bytes values point into the records. */
 typedef struct sdbs_examples {
-    const sdbs_span *records;
+    const sdbs_bytes *records;
     size_t record_count;
     sdbs_buffers *buffers; /* may be NULL */
     sdbs_example_column *columns;
@@ -36,7 +36,7 @@ typedef struct sdbs_examples {
 } sdbs_examples;
 
 /* Before parsing: requires `count` values of this feature in every record. */
-sdbs_code sdbs_examples_make_dense(sdbs_examples *examples, sdbs_span name, size_t count,
+sdbs_code sdbs_examples_make_dense(sdbs_examples *examples, sdbs_bytes name, size_t count,
                                    sdbs_error *error);
 
 /* Call once. Columns end up sorted by name, since writers order features as they please. */

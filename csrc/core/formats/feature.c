@@ -12,15 +12,15 @@ typedef struct wire_field {
     uint64_t number;
     unsigned type;
     /* The value's bytes, whatever its type: so a lone number reads as a packed list of one. */
-    sdbs_span value;
+    sdbs_bytes value;
 } wire_field;
 
-static inline bool take_varint(sdbs_span *input, uint64_t *value) {
+static inline bool take_varint(sdbs_bytes *input, uint64_t *value) {
     uint64_t sum = 0;
     for (size_t i = 0; i < LONGEST_VARINT && i < input->size; i++) {
         sum |= (uint64_t)(input->data[i] & ~MORE_FOLLOWS) << (7 * i);
         if (input->data[i] < MORE_FOLLOWS) {
-            sdbs_span_take(input, i + 1);
+            sdbs_bytes_take(input, i + 1);
             *value = sum;
             return true;
         }
@@ -28,7 +28,7 @@ static inline bool take_varint(sdbs_span *input, uint64_t *value) {
     return false;
 }
 
-static inline bool take_field(sdbs_span *message, wire_field *field) {
+static inline bool take_field(sdbs_bytes *message, wire_field *field) {
     uint64_t tag, size;
     field->start = message->data;
     if (!take_varint(message, &tag) || tag < 8 || tag > UINT32_MAX)
@@ -39,7 +39,7 @@ static inline bool take_field(sdbs_span *message, wire_field *field) {
         if (!take_varint(message, &size))
             return false;
     } else if (field->type == VARINT) {
-        sdbs_span rest = *message;
+        sdbs_bytes rest = *message;
         if (!take_varint(&rest, &size))
             return false;
         size = message->size - rest.size;
@@ -50,12 +50,12 @@ static inline bool take_field(sdbs_span *message, wire_field *field) {
     }
     if (size > message->size)
         return false;
-    field->value = sdbs_span_take(message, size);
+    field->value = sdbs_bytes_take(message, size);
     return true;
 }
 
 /* The next of the fields 1 to `last`, which are all delimited. */
-static inline sdbs_code next_known(sdbs_span *message, uint64_t last, wire_field *field) {
+static inline sdbs_code next_known(sdbs_bytes *message, uint64_t last, wire_field *field) {
     while (message->size) {
         if (!take_field(message, field))
             return SDBS_CORRUPT;
@@ -66,7 +66,7 @@ static inline sdbs_code next_known(sdbs_span *message, uint64_t last, wire_field
 }
 
 /* Each of these counts the values in one field, and writes them unless `values` is NULL. */
-static bool read_floats(sdbs_span packed, float *values, size_t *count) {
+static bool read_floats(sdbs_bytes packed, float *values, size_t *count) {
     size_t added = packed.size / sizeof(float);
     if (values) {
 #if __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__
@@ -82,7 +82,7 @@ static bool read_floats(sdbs_span packed, float *values, size_t *count) {
     return packed.size % sizeof(float) == 0;
 }
 
-static bool read_integers(sdbs_span packed, uint64_t *values, size_t *count) {
+static bool read_integers(sdbs_bytes packed, uint64_t *values, size_t *count) {
     size_t next = *count;
     if (packed.size && packed.data[packed.size - 1] >= MORE_FOLLOWS)
         return false;
@@ -96,7 +96,7 @@ static bool read_integers(sdbs_span packed, uint64_t *values, size_t *count) {
     return true;
 }
 
-static bool read_bytes(sdbs_span bytes, sdbs_span *values, size_t *count) {
+static bool read_bytes(sdbs_bytes bytes, sdbs_bytes *values, size_t *count) {
     if (values)
         values[*count] = bytes;
     ++*count;
@@ -104,7 +104,7 @@ static bool read_bytes(sdbs_span bytes, sdbs_span *values, size_t *count) {
 }
 
 /* From here on, a function returns NULL or the field that is wrong. */
-static const uint8_t *read_list(sdbs_span list, sdbs_feature *feature, void *values) {
+static const uint8_t *read_list(sdbs_bytes list, sdbs_feature *feature, void *values) {
     wire_field field;
     while (list.size) {
         if (!take_field(&list, &field))
@@ -126,7 +126,7 @@ static const uint8_t *read_list(sdbs_span list, sdbs_feature *feature, void *val
     return NULL;
 }
 
-static const uint8_t *read_lists(sdbs_span message, sdbs_feature *feature, void *values) {
+static const uint8_t *read_lists(sdbs_bytes message, sdbs_feature *feature, void *values) {
     wire_field list;
     sdbs_code code;
     while ((code = next_known(&message, SDBS_FEATURE_INT64, &list)) == SDBS_OK) {
@@ -144,11 +144,11 @@ static const uint8_t *read_lists(sdbs_span message, sdbs_feature *feature, void 
     return code == SDBS_END ? NULL : list.start;
 }
 
-static const uint8_t *read_entry(sdbs_feature *feature, sdbs_span *name, void *values) {
-    sdbs_span entry = feature->entry;
+static const uint8_t *read_entry(sdbs_feature *feature, sdbs_bytes *name, void *values) {
+    sdbs_bytes entry = feature->entry;
     wire_field field;
     sdbs_code code;
-    *name = (sdbs_span){entry.data, 0};
+    *name = (sdbs_bytes){entry.data, 0};
     while ((code = next_known(&entry, 2, &field)) == SDBS_OK) {
         const uint8_t *damage;
         if (field.number == 1)
@@ -159,7 +159,7 @@ static const uint8_t *read_entry(sdbs_feature *feature, sdbs_span *name, void *v
     return code == SDBS_END ? NULL : field.start;
 }
 
-sdbs_code sdbs_next_feature(sdbs_feature_reader *reader, sdbs_span *name, sdbs_feature *feature) {
+sdbs_code sdbs_next_feature(sdbs_feature_reader *reader, sdbs_bytes *name, sdbs_feature *feature) {
     wire_field field = {0};
     sdbs_code code;
     while ((code = next_known(&reader->features, 1, &field)) == SDBS_END &&
@@ -176,7 +176,7 @@ sdbs_code sdbs_next_feature(sdbs_feature_reader *reader, sdbs_span *name, sdbs_f
 
 const uint8_t *sdbs_feature_decode(const sdbs_feature *feature, void *values) {
     sdbs_feature decoded = *feature;
-    sdbs_span name;
+    sdbs_bytes name;
     decoded.count = 0;
     return feature->count ? read_entry(&decoded, &name, values) : NULL;
 }

@@ -13,12 +13,12 @@
 #include <stdbool.h>
 
 #include "core/base/error.h"
-#include "core/formats/span.h"
+#include "core/formats/bytes.h"
 
 /* Numbered as the fields of Feature are. */
 typedef enum sdbs_feature_kind {
     SDBS_FEATURE_EMPTY = 0,
-    SDBS_FEATURE_BYTES, /* values are sdbs_span */
+    SDBS_FEATURE_BYTES, /* values are sdbs_bytes */
     SDBS_FEATURE_FLOAT, /* float */
     SDBS_FEATURE_INT64, /* int64_t */
 } sdbs_feature_kind;
@@ -27,22 +27,22 @@ typedef enum sdbs_feature_kind {
 typedef struct sdbs_feature {
     sdbs_feature_kind kind;
     size_t count;
-    sdbs_span entry;
+    sdbs_bytes entry;
     const uint8_t *first_list; /* lists before it were replaced by one of another kind */
 } sdbs_feature;
 
 /* Starts zeroed, but for `example`. */
 typedef struct sdbs_feature_reader {
-    sdbs_span example;
-    sdbs_span features;
+    sdbs_bytes example;
+    sdbs_bytes features;
     const uint8_t *damage; /* after SDBS_CORRUPT, the field that is wrong */
 } sdbs_feature_reader;
 
 /* SDBS_OK, SDBS_END or SDBS_CORRUPT. A name may come more than once. */
-sdbs_code sdbs_next_feature(sdbs_feature_reader *reader, sdbs_span *name, sdbs_feature *feature);
+sdbs_code sdbs_next_feature(sdbs_feature_reader *reader, sdbs_bytes *name, sdbs_feature *feature);
 
 static inline size_t sdbs_feature_bytes(const sdbs_feature *feature) {
-    static const size_t item_bytes[] = {0, sizeof(sdbs_span), sizeof(float), sizeof(int64_t)};
+    static const size_t item_bytes[] = {0, sizeof(sdbs_bytes), sizeof(float), sizeof(int64_t)};
     return feature->count * item_bytes[feature->kind];
 }
 

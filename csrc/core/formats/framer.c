@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-void sdbs_framer_feed(sdbs_framer *framer, sdbs_span block) {
+void sdbs_framer_feed(sdbs_framer *framer, sdbs_bytes block) {
     framer->block = block;
     framer->ended = block.size == 0;
     framer->next_lf = framer->next_cr = NULL;
@@ -27,7 +27,7 @@ sdbs_code sdbs_framer_hold(sdbs_framer *framer, size_t size, sdbs_error *error) 
         framer->held = grown;
         framer->held_capacity = capacity;
     }
-    memcpy(framer->held + framer->held_size, sdbs_span_take(&framer->block, size).data, size);
+    memcpy(framer->held + framer->held_size, sdbs_bytes_take(&framer->block, size).data, size);
     framer->held_size = needed;
     return SDBS_OK;
 }

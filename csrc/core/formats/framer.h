@@ -9,7 +9,7 @@
 #include <stdbool.h>
 
 #include "core/base/error.h"
-#include "core/formats/span.h"
+#include "core/formats/bytes.h"
 
 /* Starts zeroed, but for `limit`. */
 typedef struct sdbs_framer {
@@ -17,7 +17,7 @@ typedef struct sdbs_framer {
     int64_t count;  /* records so far */
     int64_t offset; /* TFRecord: where in the file the next record starts */
     bool ended;
-    sdbs_span block; /* what is left of it */
+    sdbs_bytes block; /* what is left of it */
     /* The start of a record that the blocks so far have not finished. */
     uint8_t *held;
     size_t held_size;
@@ -29,12 +29,12 @@ typedef struct sdbs_framer {
 } sdbs_framer;
 
 /* The block must stay in place until the format gives SDBS_END. An empty one ends the file. */
-void sdbs_framer_feed(sdbs_framer *framer, sdbs_span block);
+void sdbs_framer_feed(sdbs_framer *framer, sdbs_bytes block);
 void sdbs_framer_free(sdbs_framer *framer);
 
 /* A format: gives the next record, which is valid until the next call, or SDBS_END once the block
  * is used up. After a failure the framer can only be freed. */
-typedef sdbs_code sdbs_format(sdbs_framer *framer, sdbs_span *record, sdbs_error *error);
+typedef sdbs_code sdbs_format(sdbs_framer *framer, sdbs_bytes *record, sdbs_error *error);
 
 /* Lines, without their LF, CRLF or CR. */
 sdbs_format sdbs_next_line;

@@ -4,7 +4,7 @@
 
 /* Remembering each find keeps a file that lacks one of the two bytes from being searched anew for
  * every line. */
-static const uint8_t *find(const uint8_t **found, sdbs_span block, int byte) {
+static const uint8_t *find(const uint8_t **found, sdbs_bytes block, int byte) {
     if (!*found || *found < block.data) {
         const uint8_t *at = memchr(block.data, byte, block.size);
         *found = at ? at : block.data + block.size;
@@ -12,18 +12,18 @@ static const uint8_t *find(const uint8_t **found, sdbs_span block, int byte) {
     return *found;
 }
 
-static sdbs_code give_held(sdbs_framer *framer, sdbs_span *line) {
-    *line = (sdbs_span){framer->held, framer->held_size};
+static sdbs_code give_held(sdbs_framer *framer, sdbs_bytes *line) {
+    *line = (sdbs_bytes){framer->held, framer->held_size};
     framer->held_size = 0;
     framer->count++;
     return SDBS_OK;
 }
 
-sdbs_code sdbs_next_line(sdbs_framer *framer, sdbs_span *line, sdbs_error *error) {
-    sdbs_span *block = &framer->block;
+sdbs_code sdbs_next_line(sdbs_framer *framer, sdbs_bytes *line, sdbs_error *error) {
+    sdbs_bytes *block = &framer->block;
     if (framer->after_cr && block->size) {
         framer->after_cr = false;
-        sdbs_span_take(block, block->data[0] == '\n');
+        sdbs_bytes_take(block, block->data[0] == '\n');
     }
     if (block->size == 0)
         return framer->ended && framer->held_size ? give_held(framer, line) : SDBS_END;
@@ -36,7 +36,7 @@ sdbs_code sdbs_next_line(sdbs_framer *framer, sdbs_span *line, sdbs_error *error
                          framer->limit);
     framer->after_cr = cr < lf;
     if (size < block->size && framer->held_size == 0) {
-        *line = (sdbs_span){sdbs_span_take(block, size + 1).data, size};
+        *line = (sdbs_bytes){sdbs_bytes_take(block, size + 1).data, size};
         framer->count++;
         return SDBS_OK;
     }
@@ -44,6 +44,6 @@ sdbs_code sdbs_next_line(sdbs_framer *framer, sdbs_span *line, sdbs_error *error
         return error->code;
     if (block->size == 0)
         return SDBS_END;
-    sdbs_span_take(block, 1);
+    sdbs_bytes_take(block, 1);
     return give_held(framer, line);
 }

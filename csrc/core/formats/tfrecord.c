@@ -34,7 +34,7 @@ static sdbs_code wait_for_more(const sdbs_framer *framer, sdbs_code code, sdbs_e
                      framer->held_size);
 }
 
-sdbs_code sdbs_next_tfrecord(sdbs_framer *framer, sdbs_span *record, sdbs_error *error) {
+sdbs_code sdbs_next_tfrecord(sdbs_framer *framer, sdbs_bytes *record, sdbs_error *error) {
     const uint8_t *start;
     sdbs_code code = peek(framer, HEADER_BYTES, &start, error);
     if (code)
@@ -54,9 +54,9 @@ sdbs_code sdbs_next_tfrecord(sdbs_framer *framer, sdbs_span *record, sdbs_error 
         return wait_for_more(framer, code, error);
     if (!is_intact(start + HEADER_BYTES, length))
         return sdbs_fail(error, SDBS_CORRUPT, "the record's data fails its checksum");
-    *record = (sdbs_span){start + HEADER_BYTES, length};
+    *record = (sdbs_bytes){start + HEADER_BYTES, length};
     if (framer->held_size == 0)
-        sdbs_span_take(&framer->block, size);
+        sdbs_bytes_take(&framer->block, size);
     framer->held_size = 0;
     framer->count++;
     framer->offset += (int64_t)size;

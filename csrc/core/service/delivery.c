@@ -44,7 +44,7 @@ void sdbs_delivery_announce(iteration *it) {
     }
 }
 
-void sdbs_delivery_fail(iteration *it, sdbs_outcome failure, int64_t limit, const piece *cause) {
+void sdbs_delivery_fail(iteration *it, sdbs_ending failure, int64_t limit, const piece *cause) {
     if (it->failure && it->limit <= limit)
         return;
     it->failure = failure;
@@ -223,13 +223,15 @@ static bool rest_is_elsewhere(const client *reader) {
     return true;
 }
 
-void sdbs_delivery_view(client *reader, sdbs_view *view) {
+void sdbs_delivery_view(client *reader, sdbs_outlook *view) {
     iteration *it = reader->iteration;
     int64_t round = round_size(it), whole = it->end - it->end % round;
     bool complete = sdbs_all_placed(it) || rest_is_elsewhere(reader);
     bool failed = it->failure != SDBS_RUNNING;
     int64_t limit = failed ? sdbs_min(whole, it->limit - it->limit % round) : whole;
-    *view = (sdbs_view){.outcome = failed ? it->failure : complete ? SDBS_COMPLETE : SDBS_RUNNING};
+    *view = (sdbs_outlook){.outcome = failed     ? it->failure
+                                      : complete ? SDBS_COMPLETE
+                                                 : SDBS_RUNNING};
     if (it->failure == SDBS_CONSUMER_LOST && complete && limit == whole)
         view->outcome = SDBS_COMPLETE;
     for (int i = 0; i < 4; i++)

@@ -220,7 +220,7 @@ void sdbs_client_leave(sdbs_dispatcher *dispatcher, int64_t id) {
     sdbs_delivery_run(it);
 }
 
-bool sdbs_client_view(sdbs_dispatcher *dispatcher, int64_t id, sdbs_view *view) {
+bool sdbs_client_view(sdbs_dispatcher *dispatcher, int64_t id, sdbs_outlook *view) {
     client *reader = sdbs_registry_find(&dispatcher->clients, id);
     if (reader)
         sdbs_delivery_view(reader, view);

@@ -101,7 +101,7 @@ typedef struct sdbs_ticket {
     int64_t end;
 } sdbs_ticket;
 
-typedef enum sdbs_outcome {
+typedef enum sdbs_ending {
     SDBS_RUNNING,
     SDBS_COMPLETE,
     SDBS_RAISED,   /* details: the piece whose report was a failure */
@@ -109,14 +109,14 @@ typedef enum sdbs_outcome {
     SDBS_POISONED, /* details: the split's start and stop, the piece's offset and count */
     SDBS_NO_WORKERS,
     SDBS_CONSUMER_LOST, /* details: which */
-} sdbs_outcome;
+} sdbs_ending;
 
-typedef struct sdbs_view {
+typedef struct sdbs_outlook {
     sdbs_ticket tickets[SDBS_MAX_TICKETS];
     int ticket_count;
-    sdbs_outcome outcome; /* what follows the last of these tickets */
+    sdbs_ending outcome; /* what follows the last of these tickets */
     int64_t details[4];
-} sdbs_view;
+} sdbs_outlook;
 
 typedef struct sdbs_progress {
     int64_t clients, splits, pieces, elements;
@@ -159,6 +159,6 @@ void sdbs_client_beat(sdbs_dispatcher *dispatcher, int64_t client);
 void sdbs_client_advance(sdbs_dispatcher *dispatcher, int64_t client, int64_t end);
 void sdbs_client_leave(sdbs_dispatcher *dispatcher, int64_t client);
 /* False if the client has been released. */
-bool sdbs_client_view(sdbs_dispatcher *dispatcher, int64_t client, sdbs_view *view);
+bool sdbs_client_view(sdbs_dispatcher *dispatcher, int64_t client, sdbs_outlook *view);
 
 #endif

@@ -137,7 +137,7 @@ static void offer(iteration *it, piece *part) {
         sdbs_link_move(&part->in_line, &it->ready);
 }
 
-static void condemn(iteration *it, piece *part, sdbs_outcome failure) {
+static void condemn(iteration *it, piece *part, sdbs_ending failure) {
     part->state = PIECE_VOID;
     part->failure = failure;
     end_split(it, part->split);

@@ -35,7 +35,7 @@ typedef struct piece {
     piece_state state;
     bool known; /* it has been made once, so `count` and `mark` are final */
     int deaths;
-    sdbs_outcome failure; /* what follows its elements, or SDBS_RUNNING */
+    sdbs_ending failure; /* what follows its elements, or SDBS_RUNNING */
     sdbs_mark mark;
     int64_t bytes;
     sdbs_report report;
@@ -87,7 +87,7 @@ typedef struct iteration {
     int64_t placed_count, placed_bytes;
     bool start_dropped;
     int64_t idle_since, starved_since;
-    sdbs_outcome failure; /* unless SDBS_RUNNING, delivery ends with it at position `limit` */
+    sdbs_ending failure; /* unless SDBS_RUNNING, delivery ends with it at position `limit` */
     int64_t limit;
     int64_t details[4];
 } iteration;
@@ -124,8 +124,8 @@ void sdbs_production_free(iteration *it);
 void sdbs_delivery_run(iteration *it);
 void sdbs_delivery_announce(iteration *it);
 bool sdbs_all_placed(const iteration *it);
-void sdbs_delivery_fail(iteration *it, sdbs_outcome failure, int64_t limit, const piece *cause);
+void sdbs_delivery_fail(iteration *it, sdbs_ending failure, int64_t limit, const piece *cause);
 void sdbs_delivery_forget(client *gone);
-void sdbs_delivery_view(client *reader, sdbs_view *view);
+void sdbs_delivery_view(client *reader, sdbs_outlook *view);
 
 #endif

@@ -1,0 +1,122 @@
+#include "core/plan/rewrite.h"
+
+#include <stdlib.h>
+
+static void keep(sdbs_rewrite *out, int index) {
+    out->stages[out->count++] = (sdbs_rewritten){.kept = index};
+}
+
+static void insert(sdbs_rewrite *out, sdbs_shard shard) {
+    out->stages[out->count++] = (sdbs_rewritten){.kept = -1, .shard = shard};
+}
+
+/* Restates a selection of the stage's output as one of its input, where that is possible. */
+static bool move_above(const sdbs_stage *stage, sdbs_shard *shard) {
+    if (stage->op == SDBS_OP_MAP || stage->op == SDBS_OP_RANDOM_MAP || stage->op == SDBS_OP_HINT)
+        return true;
+    if (stage->op == SDBS_OP_REMOTE)
+        return stage->count && !stage->shared;
+    int64_t unit;
+    if (stage->op != SDBS_OP_BATCH || __builtin_mul_overflow(shard->unit, stage->count, &unit))
+        return false;
+    shard->unit = unit;
+    shard->least = (shard->least - 1) * stage->count + (stage->drop_remainder ? stage->count : 1);
+    return true;
+}
+
+static void by_data(const sdbs_plan *plan, sdbs_shard shard, sdbs_rewrite *out) {
+    const sdbs_stage *after = sdbs_plan_root(plan);
+    while (move_above(after, &shard))
+        after = after->inputs[0];
+    for (int i = 0; i < plan->count; i++) {
+        keep(out, i);
+        if (i == after->index)
+            insert(out, shard);
+    }
+}
+
+/* The stage whose output is the list of files that starts at `source`. Stages that choose among
+ * the files count as part of the list: a split that ran on each rank's share would cut differently
+ * from the same split elsewhere, and leak validation files into training. */
+static const sdbs_stage *file_list(const sdbs_plan *plan, const sdbs_stage *source) {
+    const sdbs_stage *split = source, *chosen = source;
+    for (int i = source->index + 1; i < plan->count; i++) {
+        const sdbs_stage *stage = &plan->stages[i];
+        if (stage->input_count == 1 && stage->files)
+            return chosen;
+        if (stage->input_count != 1 || !stage->indexed || stage->op == SDBS_OP_BATCH)
+            break;
+        if (stage->op == SDBS_OP_SPLIT)
+            split = chosen = stage;
+        if (stage->op == SDBS_OP_TAKE || stage->op == SDBS_OP_SKIP || stage->op == SDBS_OP_SHARD)
+            chosen = stage;
+    }
+    return split;
+}
+
+static sdbs_code by_file(const sdbs_plan *plan, sdbs_shard shard, sdbs_rewrite *out,
+                         sdbs_error *error) {
+    const sdbs_stage *list = NULL;
+    for (int i = 0; i < plan->count; i++) {
+        const sdbs_stage *stage = &plan->stages[i];
+        if (stage->input_count == 0) {
+            if (!stage->files)
+                return sdbs_fail(error, SDBS_UNSHARDABLE,
+                                 "policy \"file\" needs every source to be files, and %s is not: "
+                                 "use policy \"data\"",
+                                 stage->name);
+            list = file_list(plan, stage);
+            if (!list->unsized && list->length < shard.count)
+                return sdbs_fail(error, SDBS_UNSHARDABLE,
+                                 "policy \"file\" needs a file for each of %lld shards, and %s has "
+                                 "%lld: write more files, or use policy \"data\"",
+                                 (long long)shard.count, stage->name, (long long)list->length);
+        }
+        keep(out, i);
+        if (stage == list)
+            insert(out, shard);
+    }
+    return SDBS_OK;
+}
+
+static sdbs_code by_hint(const sdbs_plan *plan, sdbs_shard shard, sdbs_rewrite *out,
+                         sdbs_error *error) {
+    bool found = false;
+    for (int i = 0; i < plan->count; i++) {
+        bool hint = plan->stages[i].op == SDBS_OP_HINT;
+        found |= hint;
+        if (hint)
+            insert(out, shard);
+        else
+            keep(out, i);
+    }
+    return found ? SDBS_OK
+                 : sdbs_fail(error, SDBS_UNSHARDABLE,
+                             "policy \"hint\" found no shard_hint() in the graph: add one where "
+                             "the data should be divided");
+}
+
+sdbs_code sdbs_rewrite_for_shard(const sdbs_plan *plan, sdbs_policy policy, sdbs_shard shard,
+                                 sdbs_rewrite *out, sdbs_error *error) {
+    *out = (sdbs_rewrite){.policy = policy};
+    if (policy != SDBS_BY_DATA && shard.remainder != SDBS_KEEP)
+        return sdbs_fail(error, SDBS_UNSHARDABLE,
+                         "remainder \"%s\" needs policy \"data\", the only one under which a rank "
+                         "knows how much the others have",
+                         shard.remainder == SDBS_DROP ? "drop" : "pad");
+    if (!(out->stages = calloc(2 * (size_t)plan->count, sizeof *out->stages)))
+        return sdbs_fail_memory(error);
+    if (policy == SDBS_BY_HINT)
+        return by_hint(plan, shard, out, error);
+    if (policy != SDBS_BY_DATA) {
+        sdbs_code code = by_file(plan, shard, out, error);
+        out->policy = SDBS_BY_FILE;
+        if (!code || policy == SDBS_BY_FILE)
+            return code;
+        sdbs_error_clear(error);
+    }
+    out->policy = SDBS_BY_DATA;
+    out->count = 0;
+    by_data(plan, shard, out);
+    return SDBS_OK;
+}

@@ -1,0 +1,28 @@
+/* Sizes jobs by what earlier ones cost. A job's size never changes a result. */
+#ifndef SDBS_RUN_PACE_H
+#define SDBS_RUN_PACE_H
+
+#include "core/plan/plan.h"
+
+/* One per stage and pass. Starts zeroed. */
+typedef struct sdbs_pace {
+    int64_t elements;   /* finished so far */
+    int64_t spent;      /* on them, in nanoseconds */
+    double nanoseconds; /* per element, as are the bytes */
+    double bytes;
+} sdbs_pace;
+
+void sdbs_pace_record(sdbs_pace *pace, int64_t elements, int64_t nanoseconds, int64_t bytes);
+
+/* How many of the `remaining` elements, for which `threads` compete, the next job should take. */
+int64_t sdbs_pace_job_size(const sdbs_pace *pace, const sdbs_stage *stage, int64_t remaining,
+                           int threads);
+
+/* Whether a consumer that used up `elements` in `nanoseconds` had better make the next ones itself:
+ * they are cheap, and it does too little with them for a thread to work meanwhile. */
+bool sdbs_pace_outruns_threads(const sdbs_pace *pace, int64_t elements, int64_t nanoseconds);
+
+/* Roughly the bytes that a block holds, from a sample of its rows. May enter the host. */
+int64_t sdbs_weigh(const sdbs_plan *plan, const sdbs_block *block);
+
+#endif
