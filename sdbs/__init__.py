@@ -19,12 +19,12 @@ from sdbs._errors import (
     ServiceError,
     ShardError,
 )
-from sdbs._loader import Loader
 from sdbs._readers import read_jsonl, read_lines, read_parquet, read_tar, read_tfrecord
 from sdbs._readers.example import parse_example
+from sdbs._running.loader import Loader
+from sdbs._running.stats import LoaderStats, StageStats
 from sdbs._sources import from_arrays, from_files, from_generator, from_sequence, range, zip
-from sdbs._stats import LoaderStats, StageStats
-from sdbs.service._cluster import Cluster, LocalCluster, RayCluster, connect
+from sdbs.service._client.cluster import Cluster, LocalCluster, RayCluster, connect
 
 if TYPE_CHECKING:
     from sdbs import torch as torch

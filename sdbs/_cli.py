@@ -7,7 +7,7 @@ from typing import Any
 
 import sdbs
 from sdbs._cache import command as cache_command
-from sdbs.service import _commands as service_commands
+from sdbs.service._client import commands as service_commands
 
 # Each is given argparse's subparsers, and adds a command with `set_defaults(run=function)`. That
 # function takes the parsed arguments and returns the exit status.

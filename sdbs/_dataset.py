@@ -18,11 +18,11 @@ from sdbs._cache.stats import CacheStats
 from sdbs._display import Table
 from sdbs._errors import ShardError
 from sdbs._graph import Graph, Stage, bind, disordered_by, function_name, limiter, reshuffles
-from sdbs._loader import Loader, length_of
+from sdbs._running.loader import Loader, length_of
 from sdbs._sharding import POLICIES, resolve, shard_stage
 
 if TYPE_CHECKING:
-    from sdbs.service._cluster import Cluster
+    from sdbs.service._client.cluster import Cluster
 
 _MOST_LANES = 65_536
 _WHOLE = 2**62  # SDBS_WHOLE in csrc/core/plan/plan.h
@@ -390,7 +390,7 @@ class Dataset:
         `consumer` i of `consumers` n; or all get all, with `broadcast`. With `target="local"` only
         workers on this machine take part.
         """
-        from sdbs.service._distribute import distribute_stage
+        from sdbs.service._client.reader import distribute_stage
 
         how = policy, job, consumers, consumer, broadcast, target
         return self._then(distribute_stage(self._graph, cluster, *how))

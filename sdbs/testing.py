@@ -9,9 +9,9 @@ from sdbs._dataset import Dataset, check_dataset
 from sdbs._errors import ServiceError
 from sdbs._graph import describe
 from sdbs._sharding import resolve
-from sdbs.service._client import Reading
-from sdbs.service._cluster import Cluster
-from sdbs.service._distribute import distribute_stage
+from sdbs.service._client.cluster import Cluster
+from sdbs.service._client.reader import distribute_stage
+from sdbs.service._client.session import Reading
 
 __all__ = ["Iteration", "Task", "create_iteration", "read_by_worker"]
 

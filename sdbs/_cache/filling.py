@@ -9,8 +9,9 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from sdbs import _core
-from sdbs._cache import fingerprint, schema
-from sdbs._cache.settings import Names
+from sdbs._cache import schema
+from sdbs._fingerprint import fingerprint
+from sdbs._fingerprint.settings import Names
 from sdbs._graph import Graph, bind
 from sdbs._machine import usable_cpus
 

@@ -15,8 +15,8 @@ import xxhash
 from sdbs import _arguments, _core
 from sdbs._cache import folders, stats
 from sdbs._cache.filling import UNCACHED, Filling
-from sdbs._cache.fingerprint import Fingerprint
 from sdbs._errors import CacheFullError
+from sdbs._fingerprint.fingerprint import Fingerprint
 from sdbs._graph import Description, Graph, Stage, bind, disordered_by, reshuffles, subgraph_start
 from sdbs._machine import discover_rank
 

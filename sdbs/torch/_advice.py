@@ -6,7 +6,7 @@ from typing import Any
 from torch.utils import data
 
 from sdbs._display import counted
-from sdbs._stats import LoaderStats, StageStats
+from sdbs._running.stats import LoaderStats, StageStats
 
 
 def advised(stats: LoaderStats, options: Any, first_wait: float) -> LoaderStats:

@@ -14,7 +14,7 @@ from sdbs import _arguments, _core, _optional
 from sdbs._dataset import Dataset
 from sdbs._errors import ClosedError
 from sdbs._machine import discover_rank
-from sdbs._stats import LoaderStats
+from sdbs._running.stats import LoaderStats
 from sdbs.torch import _resume
 from sdbs.torch._advice import advised
 from sdbs.torch._gather import Columns

@@ -11,7 +11,7 @@ import torch
 import sdbs
 from sdbs._dataset import Dataset
 from sdbs._graph import Graph
-from sdbs._loader import _Run
+from sdbs._running.loader import _Run
 from sdbs.torch._device import Copier, checked_device, moved, one_ahead
 from sdbs.torch._tensors import as_tensor, can_pin, map_nested, pinner
 

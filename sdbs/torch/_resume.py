@@ -19,7 +19,7 @@ import torch
 
 from sdbs import _arguments
 from sdbs._machine import discover_rank
-from sdbs._state import check_version
+from sdbs._running.state import check_version
 from sdbs.torch._sampling import Order, Sampling
 
 VERSION = 1

@@ -18,7 +18,7 @@ from torch.utils.data._utils import worker as theirs
 import sdbs
 from sdbs._dataset import Dataset
 from sdbs._errors import ServiceError
-from sdbs.service._in_turn import classes_sent, in_turn
+from sdbs.service._client.in_turn import classes_sent, in_turn
 from sdbs.torch._inherited import Settings, shared_tensors
 from sdbs.torch._recipe import Recipe
 from sdbs.torch._resume import Place

@@ -13,8 +13,9 @@ from clusters import eventually, local_only
 from support import PATIENCE
 
 import sdbs
-from sdbs.service import _client, _sockets
-from sdbs.service._remote import RemoteRendezvous
+from sdbs.service._client import session
+from sdbs.service._common.remote import RemoteRendezvous
+from sdbs.service._transports import sockets
 
 pytestmark = local_only
 
@@ -71,16 +72,16 @@ def test_a_piece_that_arrives_after_a_break_is_let_go(new_cluster, monkeypatch):
 
 
 def test_a_client_leaves_even_if_ctrl_c_lands_in_its_leaving(new_cluster, monkeypatch):
-    tell = _client.Session.tell
+    tell = session.Session.tell
 
     def interrupted(*_):
-        monkeypatch.setattr(_client.Session, "tell", tell)
+        monkeypatch.setattr(session.Session, "tell", tell)
         raise KeyboardInterrupt
 
     cluster = new_cluster(1)
     rows = iter(wide_rows(1500).distribute(cluster))
     next(rows)
-    monkeypatch.setattr(_client.Session, "tell", interrupted)
+    monkeypatch.setattr(session.Session, "tell", interrupted)
     monkeypatch.setattr("sys.unraisablehook", lambda _: None)  # pytest's would keep the frames
     with contextlib.suppress(KeyboardInterrupt):
         rows.close()
@@ -93,7 +94,7 @@ def test_a_client_leaves_even_if_ctrl_c_lands_in_its_leaving(new_cluster, monkey
 
 
 def test_a_client_that_can_open_no_file_says_so_and_recovers(new_cluster, monkeypatch):
-    monkeypatch.setattr(_client, "_LEAST_PATIENCE", 0)
+    monkeypatch.setattr(session, "_LEAST_PATIENCE", 0)
     ds = wide_rows(1500).distribute(new_cluster(1, worker_timeout=1))
     rows = iter(ds)
     next(rows)
@@ -116,8 +117,8 @@ def test_a_long_message_fails_if_no_thread_can_finish_sending_it(tmp_path, monke
     def refuse(_):
         raise RuntimeError("can't start new thread")
 
-    with _sockets.listen(path := str(tmp_path / "deaf")):
-        caller = _sockets.Caller(path)
+    with sockets.listen(path := str(tmp_path / "deaf")):
+        caller = sockets.Caller(path)
         monkeypatch.setattr(threading.Thread, "start", refuse)
         with pytest.raises(ConnectionError, match="can't start new thread"):
             caller.call("anything", bytes(1 << 24)).result(PATIENCE)

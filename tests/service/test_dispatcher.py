@@ -5,9 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from sdbs.service._dispatcher import Dispatcher
-from sdbs.service._messages import NOBODY, Request, Sharing, Terms
-from sdbs.service._transport import Options
+from sdbs.service._common.messages import NOBODY, Request, Sharing, Terms
+from sdbs.service._dispatcher.dispatcher import Dispatcher
+from sdbs.service._transports.transport import Options
 
 
 class DyingLink:

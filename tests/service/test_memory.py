@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 from clusters import local_only
 
-from sdbs.service._memory import SegmentPool, SegmentViews
+from sdbs.service._transports.shared_memory import SegmentPool, SegmentViews
 
 pytestmark = local_only
 

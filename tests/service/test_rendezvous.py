@@ -10,8 +10,8 @@ from support import PATIENCE
 
 import sdbs
 from sdbs.service import Key, Received, Rendezvous
-from sdbs.service._remote import RemoteRendezvous
-from sdbs.service._worker import Worker
+from sdbs.service._common.remote import RemoteRendezvous
+from sdbs.service._worker.worker import Worker
 
 KEY = Key("host:0", 0xABC, "host:1", "rows", 2, 3)
 

@@ -10,7 +10,7 @@ import cloudpickle
 
 from sdbs import _core
 from sdbs._errors import ServiceError
-from sdbs.service._shipping import Classes
+from sdbs.service._common.shipping import Classes
 
 
 def _class_of_client(*name: Any) -> type:

@@ -9,7 +9,7 @@ import threading
 import time
 from typing import Any
 
-from sdbs._cache import packages
+from sdbs._fingerprint import packages
 
 _CLOCK_SLACK = 0.02  # seconds by which a file's time may lag
 

@@ -9,8 +9,8 @@ from dataclasses import fields
 from typing import Any
 
 from sdbs._display import Table
-from sdbs.service._cluster import LocalCluster, connect
-from sdbs.service._transport import Options
+from sdbs.service._client.cluster import LocalCluster, connect
+from sdbs.service._transports.transport import Options
 
 _TIMES = [field.name for field in fields(Options) if field.name != "worker_slots"]
 
@@ -46,7 +46,7 @@ def _serve(arguments: argparse.Namespace) -> int:
 
 def _status(arguments: argparse.Namespace) -> int:
     if arguments.address.startswith("ray:"):
-        from sdbs.service._ray import attach
+        from sdbs.service._transports.on_ray import attach
 
         attach()
     with connect(arguments.address) as cluster:

@@ -24,11 +24,11 @@ import numpy as np
 
 from sdbs import _core, _optional
 from sdbs._errors import ServiceError
-from sdbs.service import _memory, _sockets
-from sdbs.service._dispatcher import Dispatcher
-from sdbs.service._rendezvous import settle
-from sdbs.service._transport import Call, Options, Reply, answer
-from sdbs.service._worker import ENVIRONMENT, Worker
+from sdbs.service._common.rendezvous import settle
+from sdbs.service._dispatcher.dispatcher import Dispatcher
+from sdbs.service._transports import shared_memory, sockets
+from sdbs.service._transports.transport import Call, Options, Reply, answer
+from sdbs.service._worker.worker import ENVIRONMENT, Worker
 
 ray = _optional.load("ray", needed_for="RayCluster", extra="ray")
 
@@ -59,7 +59,7 @@ def _completions(_process: int) -> "queue.SimpleQueue[Callable[[], object]]":
         while True:
             waiting.get()()
 
-    _sockets.in_background(complete)
+    sockets.in_background(complete)
     return waiting
 
 
@@ -128,7 +128,7 @@ def _on_node(node: str) -> Any:
 class SdbsDispatcher(_Actor):
     def __init__(self, options: Options, resources: dict[str, float]) -> None:
         self._dispatcher = self.service = Dispatcher(RayTransport(resources), options)
-        _sockets.in_background(self._dispatcher.run, lambda: True)
+        sockets.in_background(self._dispatcher.run, lambda: True)
 
     async def call(self, method: str, arguments: tuple[Any, ...]) -> Any:
         if method == "join" and arguments[1] is not None:
@@ -147,7 +147,7 @@ class SdbsWorker(_Actor):
         self._name = serial, incarnation
 
     async def start_pulse(self, path: str, interval: float) -> None:
-        self._stop_pulse = _sockets.start_pulse(path, ("beat", (self._name, os.getpid())), interval)
+        self._stop_pulse = sockets.start_pulse(path, ("beat", (self._name, os.getpid())), interval)
 
 
 class SdbsWatcher(_Actor):
@@ -157,8 +157,8 @@ class SdbsWatcher(_Actor):
         self._path = f"\0sdbs-{secrets.token_hex(16)}"  # abstract, so no file is left behind
         self._pids: dict[tuple[int, int], int] = {}
         self._heard: set[tuple[int, int]] = set()
-        _sockets.in_background(_sockets.keep_serving, _sockets.listen(self._path), self)
-        _sockets.in_background(self._pass_on, interval)
+        sockets.in_background(sockets.keep_serving, sockets.listen(self._path), self)
+        sockets.in_background(self._pass_on, interval)
 
     def _pass_on(self, interval: float) -> None:
         while True:
@@ -200,7 +200,7 @@ class _WorkerProcess:
         )
         self._name = name
         self._watcher: _Link | None = None
-        _sockets.in_background(self._start, transport, options.beat)
+        sockets.in_background(self._start, transport, options.beat)
 
     def _start(self, transport: "RayTransport", interval: float) -> None:
         try:
@@ -239,7 +239,7 @@ class RayTransport:
         self.machine: str = ray.get_runtime_context().get_node_id()
         self._watchers: dict[str, _Link] = {}
         self._lock = threading.Lock()
-        self._segments = _memory.SegmentPool()
+        self._segments = shared_memory.SegmentPool()
 
     def pulse(self, locator: Any, call: Call, interval: float) -> Callable[[], None]:
         stopped, link = threading.Event(), _Link(locator)
@@ -252,7 +252,7 @@ class RayTransport:
             stopped.set()
             link.tell(f"{call[0]}_ended", *call[1])
 
-        _sockets.in_background(beat)
+        sockets.in_background(beat)
         return stop
 
     def launch(self, serial: int, incarnation: int, options: Options) -> _WorkerProcess:

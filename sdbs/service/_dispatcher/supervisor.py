@@ -9,10 +9,10 @@ from typing import Any
 
 from sdbs import _core
 from sdbs._errors import ServiceError
-from sdbs.service._remote import Peer
-from sdbs.service._rendezvous import settle
-from sdbs.service._slots import WorkerIndexResolver
-from sdbs.service._transport import Link, Options, Process, Reply, Transport
+from sdbs.service._common.remote import Peer
+from sdbs.service._common.rendezvous import settle
+from sdbs.service._common.slots import WorkerIndexResolver
+from sdbs.service._transports.transport import Link, Options, Process, Reply, Transport
 
 START_SECONDS = 120
 

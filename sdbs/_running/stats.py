@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from sdbs import _core
-from sdbs._advice import Evidence, advise, reassure
 from sdbs._display import Displayed, Table, counted, duration
 from sdbs._graph import Graph
+from sdbs._running.advice import Evidence, advise, reassure
 from sdbs._sharding import Share
 
 # Below this share of the pass, the consumer hardly waited.

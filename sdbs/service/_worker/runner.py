@@ -15,9 +15,9 @@ from sdbs import _core
 from sdbs._errors import AbortedError, ServiceError
 from sdbs._graph import Graph, bind, describe
 from sdbs._sharding import rewrite
-from sdbs.service import _cuts
-from sdbs.service._leaves import Leaves
-from sdbs.service._messages import Mark, Order, Setup
+from sdbs.service._common import cuts
+from sdbs.service._common.leaves import Leaves
+from sdbs.service._common.messages import Mark, Order, Setup
 
 _REPLAY_STEP = 64
 _COUNTING = "from_generator", "flat_map", "unbatch"  # their origins say nothing of their order
@@ -118,11 +118,11 @@ class Runner:
         self._running: _core.Pass | None = None
         self._stopped = False
         self._indexed: _core.Plan | None = None
-        self._splits: _cuts.Splits | None = None
+        self._splits: cuts.Splits | None = None
         if setup.policy == "dynamic" and bind(graph, running=False).indexed:
             self._indexed = _core.Plan(describe(graph, running=True), setup.random_before)
         elif not setup.shares:
-            self._splits = _cuts.Splits(graph, whole=_cuts.runs_whole(graph, setup.policy))
+            self._splits = cuts.Splits(graph, whole=cuts.runs_whole(graph, setup.policy))
 
     def stop(self) -> None:
         """From another thread: the piece in hand ends at its next row."""

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import xxhash
 
 from sdbs import _core, _paths
-from sdbs._cache import contents, packages
-from sdbs._cache.settings import Names, Settings
-from sdbs._cache.trace import Trace
+from sdbs._fingerprint import contents, packages
+from sdbs._fingerprint.settings import Names, Settings
+from sdbs._fingerprint.trace import Trace
 from sdbs._graph import Graph, bind, subgraph_start
 
 # These cannot change a row.

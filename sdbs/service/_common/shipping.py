@@ -15,9 +15,10 @@ import cloudpickle
 import numpy as np
 
 from sdbs import _core
-from sdbs._cache import contents, values
+from sdbs._cache import values
+from sdbs._fingerprint import contents
 from sdbs._graph import Graph
-from sdbs.service import _modules
+from sdbs.service._common import user_modules
 
 _SHARED_BYTES = 1 << 16  # a smaller array is not worth pages of its own
 
@@ -84,7 +85,7 @@ class _GraphPickler(cloudpickle.Pickler):  # type: ignore[misc]
     def _copy_if_not_importable(self, module: object) -> None:
         if isinstance(module, str) and module not in self._modules_seen:
             self._modules_seen.add(module)
-            if _modules.was_loaded_by_path(module):
+            if user_modules.was_loaded_by_path(module):
                 cloudpickle.register_pickle_by_value(sys.modules[module])
 
     def _reduce_array(self, array: Any) -> Any:
@@ -138,6 +139,6 @@ def go_to_client(parts: Sequence[Any]) -> None:
 
 def unpack(parts: Sequence[Any]) -> tuple[Graph, Classes]:
     count, _ = pickle.loads(parts[0])
-    _modules.refresh()
+    user_modules.refresh()
     unpickler = pickle.Unpickler(io.BytesIO(parts[1]), buffers=parts[2:])
     return tuple(unpickler.load() for _ in range(count)), unpickler.load()

@@ -21,8 +21,8 @@ from functools import partial
 from typing import Any, NoReturn
 
 from sdbs import _core
-from sdbs.service._rendezvous import settle
-from sdbs.service._transport import Call, Reply, answer, nanoseconds
+from sdbs.service._common.rendezvous import settle
+from sdbs.service._transports.transport import Call, Reply, answer, nanoseconds
 
 _MAGIC = b"sdb1"
 _HEADER = struct.Struct("<4sI")

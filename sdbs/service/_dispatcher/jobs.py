@@ -6,8 +6,8 @@ from typing import Any
 
 from sdbs import _core
 from sdbs._errors import ServiceError
-from sdbs.service._messages import NOBODY, Request, Setup, Sharing, Terms, read_before
-from sdbs.service._supervisor import Supervisor
+from sdbs.service._common.messages import NOBODY, Request, Setup, Sharing, Terms, read_before
+from sdbs.service._dispatcher.supervisor import Supervisor
 
 _IDLE_ITERATIONS = 4  # that one job keeps for latecomers, however quickly its epochs pass
 

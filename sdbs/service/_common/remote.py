@@ -10,8 +10,8 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from sdbs._errors import AbortedError, ServiceError
-from sdbs.service._rendezvous import Key, Received, Rendezvous, settle
-from sdbs.service._transport import Link, Reply
+from sdbs.service._common.rendezvous import Key, Received, Rendezvous, settle
+from sdbs.service._transports.transport import Link, Reply
 
 _ADDRESS = re.compile(r".+:\w+")
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sdbs import _core
-from sdbs.service._sockets import SharedFile
+from sdbs.service._transports.sockets import SharedFile
 
 _INLINE_BYTES = 1 << 15  # less than this is cheaper to send through the socket
 _IDLE_SEGMENTS = 16

@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 from sdbs import _core
 from sdbs._errors import AbortedError
 from sdbs._graph import Graph
-from sdbs.service import _shipping
-from sdbs.service._leaves import Leaves
-from sdbs.service._messages import Order, Setup, piece_key
-from sdbs.service._remote import RemoteRendezvous, WorkerCache
-from sdbs.service._rendezvous import Rendezvous, settle
-from sdbs.service._runner import Made, Runner
-from sdbs.service._sockets import in_background
-from sdbs.service._transport import Reply, Transport
+from sdbs.service._common import shipping
+from sdbs.service._common.leaves import Leaves
+from sdbs.service._common.messages import Order, Setup, piece_key
+from sdbs.service._common.remote import RemoteRendezvous, WorkerCache
+from sdbs.service._common.rendezvous import Rendezvous, settle
+from sdbs.service._transports.sockets import in_background
+from sdbs.service._transports.transport import Reply, Transport
+from sdbs.service._worker.runner import Made, Runner
 
 # Each worker is one of many, so libraries are not to take every core. One hash seed gives sets
 # the same order in all of them, which shards and replays rely on.
@@ -96,9 +96,9 @@ class Worker:
     def load(self, setup: Setup, still_wanted: Callable[[], bool]) -> _Dataset:
         loaded = self._datasets.get(setup.dataset)
         parts = loaded.parts if loaded else self.transport.unshare(setup.shared)
-        _shipping.go_to_client(parts)
+        shipping.go_to_client(parts)
         if not loaded:
-            graph, classes = _shipping.unpack(parts)
+            graph, classes = shipping.unpack(parts)
             loaded = _Dataset(parts, graph, Leaves(classes))
             with self._lock:
                 if still_wanted():

@@ -11,9 +11,9 @@ from typing import Any
 
 from sdbs._dataset import Dataset
 from sdbs._graph import Graph, subgraph_start
-from sdbs.service._cluster import Cluster
-from sdbs.service._distribute import DistributeStage
-from sdbs.service._messages import Sharing
+from sdbs.service._client.cluster import Cluster
+from sdbs.service._client.reader import DistributeStage
+from sdbs.service._common.messages import Sharing
 
 _END: Any = object()
 

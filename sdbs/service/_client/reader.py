@@ -11,14 +11,14 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from sdbs import _arguments, _core
-from sdbs._cache.fingerprint import Fingerprint
+from sdbs._fingerprint.fingerprint import Fingerprint
 from sdbs._graph import Description, Graph, Stage, bind, subgraph_start
 from sdbs._sharding import POLICIES, resolve, rewrite
-from sdbs.service import _cuts, _shipping
-from sdbs.service._client import Reading, Session
-from sdbs.service._cluster import MAX_WORKERS, Cluster, LocalCluster
-from sdbs.service._leaves import Leaves
-from sdbs.service._messages import Request, Sharing, Terms
+from sdbs.service._client.cluster import MAX_WORKERS, Cluster, LocalCluster
+from sdbs.service._client.session import Reading, Session
+from sdbs.service._common import cuts, shipping
+from sdbs.service._common.leaves import Leaves
+from sdbs.service._common.messages import Request, Sharing, Terms
 
 _MOST_CONSUMERS = 65_536
 
@@ -85,7 +85,7 @@ def distribute_stage(
         return bind(resolve(subgraph, discover=False).graph, running=False)
 
     if policy == "dynamic":
-        _cuts.check(graph, plan_of)
+        cuts.check(graph, plan_of)
     elif policy != "off":
         rewrite(resolve(graph, discover=False).graph, policy, 1, 0)
     ordered = policy == "dynamic" and sharing != Sharing.DIVIDED and plan_of(len(graph) - 1).indexed
@@ -187,15 +187,15 @@ class DistributeStage(Stage):
         reader, policy, job = self._reader, self.params["policy"], self.params["job"]
         assert reader
         consumers = self.params["consumers"] or 1
-        whole, splits, stop = _cuts.runs_whole(graph, policy), None, None
+        whole, splits, stop = cuts.runs_whole(graph, policy), None, None
         if policy == "dynamic" and bind(graph, running=False).indexed:
             stop = length
         elif policy == "dynamic" or whole:
-            splits = _cuts.Splits(graph, whole=whole)
+            splits = cuts.Splits(graph, whole=whole)
             stop = splits.count
         with reader.lock:
             session = reader.session()
-            pack = partial(_shipping.pack, graph, shares_files=session.transport.shares_files)
+            pack = partial(shipping.pack, graph, shares_files=session.transport.shares_files)
             packed, known = None, reader.registered
             if not known or known.likeness != _likeness(graph, length):
                 packed = pack()

@@ -15,8 +15,8 @@ from sdbs._display import Table, counted
 from sdbs._errors import ClosedError, ServiceError
 
 if TYPE_CHECKING:
-    from sdbs.service._client import Session
-    from sdbs.service._transport import Options
+    from sdbs.service._client.session import Session
+    from sdbs.service._transports.transport import Options
 
 MAX_WORKERS = 10_000
 
@@ -147,13 +147,13 @@ class LocalCluster(Cluster):
     """
 
     def __init__(self, workers: int | None = None, **options: Any) -> None:
-        from sdbs.service import _local
+        from sdbs.service._transports import local
 
         checked = _checked_options(options)
         if workers is None:
             workers = len(checked.worker_slots) or len(os.sched_getaffinity(0))
         workers = _arguments.integer("workers", workers, most=MAX_WORKERS)
-        super().__init__(*_local.start(checked))
+        super().__init__(*local.start(checked))
         self._staff(workers)
 
 
@@ -172,9 +172,9 @@ class RayCluster(Cluster):
         if not isinstance(resources, Mapping | None):
             raise TypeError(f'resources must be like {{"CPU": 2}}, not {reprlib.repr(resources)}')
         amounts = {name: _amount(name, value) for name, value in (resources or {}).items()}
-        from sdbs.service import _ray
+        from sdbs.service._transports import on_ray
 
-        super().__init__(*_ray.start(checked, workers, amounts))
+        super().__init__(*on_ray.start(checked, workers, amounts))
         self._staff(workers)
 
 
@@ -188,15 +188,15 @@ def connect(address: str) -> Cluster:
 
 
 def _open_session(address: str, *, new: bool) -> "Session":
-    from sdbs.service._client import Session
+    from sdbs.service._client.session import Session
 
     scheme, _, place = address.partition(":")
     if scheme == "unix" and place.startswith("/"):
-        from sdbs.service._local import LocalTransport, dispatcher_path
+        from sdbs.service._transports.local import LocalTransport, dispatcher_path
 
         return Session(LocalTransport(place), dispatcher_path(place), address, new=new)
     if scheme == "ray" and "/" in place and not place.startswith("//"):
-        from sdbs.service._ray import RayTransport, find_dispatcher
+        from sdbs.service._transports.on_ray import RayTransport, find_dispatcher
 
         return Session(RayTransport(), find_dispatcher(address), address, new=new)
     raise ValueError(
@@ -218,8 +218,8 @@ def _amount(name: str, value: Any) -> float:
 
 
 def _checked_options(given: dict[str, Any]) -> "Options":
-    from sdbs.service._slots import checked_slots
-    from sdbs.service._transport import Options
+    from sdbs.service._common.slots import checked_slots
+    from sdbs.service._transports.transport import Options
 
     known = [field.name for field in fields(Options)]
     checked: dict[str, Any] = {}

@@ -10,9 +10,9 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any, NamedTuple
 
 from sdbs._errors import AbortedError, ClosedError, ServiceError
-from sdbs.service import _cuts
-from sdbs.service._leaves import Leaves
-from sdbs.service._messages import (
+from sdbs.service._common import cuts
+from sdbs.service._common.leaves import Leaves
+from sdbs.service._common.messages import (
     NOBODY,
     Outcome,
     Request,
@@ -22,9 +22,9 @@ from sdbs.service._messages import (
     piece_key,
     read_before,
 )
-from sdbs.service._remote import Peer, RemoteRendezvous, WorkerCache
-from sdbs.service._rendezvous import Received
-from sdbs.service._transport import Link, Options, Reply, Transport
+from sdbs.service._common.remote import Peer, RemoteRendezvous, WorkerCache
+from sdbs.service._common.rendezvous import Received
+from sdbs.service._transports.transport import Link, Options, Reply, Transport
 
 _SLICE = 0.1  # seconds. Patience is counted in these, so a stall of this process uses none up.
 _LEAST_PATIENCE = 5
@@ -126,7 +126,7 @@ class Reading:
         session: Session,
         request: Request,
         leaves: Leaves,
-        splits: _cuts.Splits | None,
+        splits: cuts.Splits | None,
         parts: Callable[[], Sequence[memoryview]],
     ) -> None:
         self._session, self._leaves, self._splits = session, leaves, splits
@@ -271,6 +271,6 @@ class Reading:
 
     def _describe(self, start: int, stop: int, offset: int, count: int) -> str:
         if self._ordered:
-            return _cuts.name_positions(start, stop)
+            return cuts.name_positions(start, stop)
         split = self._splits.name(start) if self._splits else f"share {start}"
-        return f"{_cuts.name_positions(offset, offset + count)} of {split}"
+        return f"{cuts.name_positions(offset, offset + count)} of {split}"

@@ -12,11 +12,11 @@ from typing import Any, TypeVar, cast
 
 from sdbs import _core
 from sdbs._errors import ServiceError
-from sdbs.service._jobs import Iteration, Jobs
-from sdbs.service._messages import NOBODY, Joined, Order, Outcome, Request, View
-from sdbs.service._rendezvous import settle
-from sdbs.service._supervisor import Supervisor
-from sdbs.service._transport import Options, Reply, Transport, nanoseconds
+from sdbs.service._common.messages import NOBODY, Joined, Order, Outcome, Request, View
+from sdbs.service._common.rendezvous import settle
+from sdbs.service._dispatcher.jobs import Iteration, Jobs
+from sdbs.service._dispatcher.supervisor import Supervisor
+from sdbs.service._transports.transport import Options, Reply, Transport, nanoseconds
 
 _PIECE_ELEMENTS = 4096
 _BROADCAST_BYTES = 64 << 20

@@ -3,7 +3,7 @@
 import enum
 from typing import Any, NamedTuple
 
-from sdbs.service._rendezvous import Key
+from sdbs.service._common.rendezvous import Key
 
 NOBODY = -1
 

@@ -17,9 +17,9 @@ from dataclasses import asdict
 from typing import Any
 
 from sdbs import _core
-from sdbs.service import _memory, _sockets
-from sdbs.service._transport import Options
-from sdbs.service._worker import ENVIRONMENT, Worker
+from sdbs.service._transports import shared_memory, sockets
+from sdbs.service._transports.transport import Options
+from sdbs.service._worker.worker import ENVIRONMENT, Worker
 
 SCHEME = "unix:"
 _EXIT_SECONDS = 1
@@ -27,7 +27,7 @@ _BOOT = """# sdbs {role}
 import json, sys
 settings = json.loads(sys.argv.pop())
 sys.path[:] = settings.pop("path")
-from sdbs.service._local import run_{role}
+from sdbs.service._transports.local import run_{role}
 run_{role}(**settings)
 """
 
@@ -38,7 +38,7 @@ def dispatcher_path(folder: str) -> str:
 
 def _spawn(role: str, path: str, **settings: Any) -> "subprocess.Popen[bytes]":
     """A fresh interpreter, whose socket can be called at once. Ctrl-C does not reach it."""
-    with _sockets.listen(path) as listener:
+    with sockets.listen(path) as listener:
         settings |= {"listener": listener.fileno(), "parent": os.getpid()}
         settings["path"] = [entry for entry in sys.path if isinstance(entry, str)]
         return subprocess.Popen(
@@ -64,10 +64,10 @@ def _end(processes: "list[subprocess.Popen[bytes]]", grace: float) -> None:
         process.wait()
 
 
-class _Link(_sockets.Caller):
+class _Link(sockets.Caller):
     def __init__(self, path: str) -> None:
         super().__init__(path)
-        self.view = _memory.SegmentViews().view
+        self.view = shared_memory.SegmentViews().view
 
 
 class _WorkerProcess:
@@ -76,7 +76,7 @@ class _WorkerProcess:
         self.locator = os.path.join(transport.folder, f"worker-{settings['incarnation']:x}")
         self._process = _spawn("worker", self.locator, folder=transport.folder, **settings)
         self._children.append(self._process)
-        link = _sockets.Caller(self.locator)
+        link = sockets.Caller(self.locator)
         self.started = link.call("hello")
         self.started.add_done_callback(lambda _: link.close())
 
@@ -97,20 +97,20 @@ class LocalTransport:
     host = machine = "localhost"
 
     connect = _Link
-    pulse = staticmethod(_sockets.start_pulse)
-    share = staticmethod(_memory.share)
+    pulse = staticmethod(sockets.start_pulse)
+    share = staticmethod(shared_memory.share)
 
     def __init__(self, folder: str) -> None:
         self.folder = folder
         self.children: list[subprocess.Popen[bytes]] = []
-        pool = _memory.SegmentPool()
+        pool = shared_memory.SegmentPool()
         self.pack, self.retire_parcels = pool.pack, pool.retire
 
     def launch(self, serial: int, incarnation: int, options: Options) -> _WorkerProcess:
         return _WorkerProcess(self, serial=serial, incarnation=incarnation, beat=options.beat)
 
     def unshare(self, shared: Any) -> Sequence[Any]:
-        return _memory.unshare(*shared)
+        return shared_memory.unshare(*shared)
 
 
 def start(options: Options) -> tuple[str, Callable[[], None]]:
@@ -132,7 +132,7 @@ def start(options: Options) -> tuple[str, Callable[[], None]]:
         bury()
 
     try:
-        _sockets.in_background(bury)
+        sockets.in_background(bury)
     except BaseException:
         end()
         raise
@@ -140,7 +140,7 @@ def start(options: Options) -> tuple[str, Callable[[], None]]:
 
 
 def run_dispatcher(folder: str, listener: int, parent: int, **options: Any) -> None:
-    from sdbs.service._dispatcher import Dispatcher
+    from sdbs.service._dispatcher.dispatcher import Dispatcher
 
     # Each piece in a broadcast's window holds a descriptor, and so does each connection.
     with contextlib.suppress(ValueError):
@@ -150,7 +150,7 @@ def run_dispatcher(folder: str, listener: int, parent: int, **options: Any) -> N
     dispatcher = Dispatcher(transport, Options(**options))
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     try:
-        _sockets.in_background(_sockets.keep_serving, socket.socket(fileno=listener), dispatcher)
+        sockets.in_background(sockets.keep_serving, socket.socket(fileno=listener), dispatcher)
         dispatcher.run(lambda: os.getppid() == parent)
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
@@ -174,7 +174,7 @@ def run_worker(
     _stop_pulse = transport.pulse(dispatcher_path(folder), heartbeat, beat)
     worker = Worker(transport, serial, incarnation)
     try:
-        _sockets.serve(socket.socket(fileno=listener), worker)
+        sockets.serve(socket.socket(fileno=listener), worker)
     except OSError as error:  # its callers would wait for ever, so it makes way for another
         print(f"sdbs: worker {worker.address} cannot take a connection: {error}", file=sys.stderr)
     finally:

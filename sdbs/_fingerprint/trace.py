@@ -29,8 +29,9 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from sdbs._cache import bytecode, contents, packages, values
-from sdbs._cache.settings import ATOMS, MISSING, SCRATCH_COST, Names, Settings, cell_value
+from sdbs._cache import values
+from sdbs._fingerprint import bytecode, contents, packages
+from sdbs._fingerprint.settings import ATOMS, MISSING, SCRATCH_COST, Names, Settings, cell_value
 
 # What an object is made of. The labels only say where an unknown object was found.
 Parts = Iterator[tuple[str, Any]]

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from types import CellType, FunctionType
 from typing import Any, NamedTuple
 
-from sdbs._cache import bytecode
+from sdbs._fingerprint import bytecode
 
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
 MISSING = object()

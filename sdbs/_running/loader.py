@@ -8,13 +8,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from sdbs import _arguments, _core, _optional, _stats
+from sdbs import _arguments, _core, _optional
 from sdbs._cache.filling import building
 from sdbs._errors import ClosedError
 from sdbs._graph import Graph, bind
 from sdbs._machine import usable_cpus
+from sdbs._running import stats
+from sdbs._running.state import Course
 from sdbs._sharding import Share, resolve
-from sdbs._state import Course
 
 # Seconds that close() waits for functions that are running. One that never returns is left behind.
 _CLOSE_GRACE = 2.0
@@ -218,12 +219,12 @@ class Loader:
         self._epoch, self._position = self._course().restore(state)
         self._unfinished = None
 
-    def stats(self) -> _stats.LoaderStats:
+    def stats(self) -> stats.LoaderStats:
         """Where the time of the latest pass went, so far. Print it for a table and advice."""
         if run := self._latest:
             grows = self._threads is None
-            return _stats.measure(run.graph, run.plan, run.elements, run.epoch, run.shares, grows)
-        return _stats.LoaderStats(0, 0.0, 0.0, self._thread_count(), ())
+            return stats.measure(run.graph, run.plan, run.elements, run.epoch, run.shares, grows)
+        return stats.LoaderStats(0, 0.0, 0.0, self._thread_count(), ())
 
     def close(self) -> None:
         """Stop any running pass and free its threads and memory. The state stays readable."""

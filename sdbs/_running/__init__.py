@@ -1,0 +1,1 @@
+"""Running a dataset: the loader, its saved state, its statistics and its advice."""

@@ -1,0 +1,1 @@
+"""What runs in the dispatcher, which hands out work and replaces lost workers."""
