@@ -1,6 +1,8 @@
 """Checks that refuse a bad argument where it is given, with its value and the fix."""
 
 import operator
+import os
+import re
 import reprlib
 from collections.abc import Collection
 from typing import Any
@@ -10,6 +12,7 @@ import numpy as np
 from sdbs import _core
 
 MAX_LENGTH = 2**63 - 1
+_SIZE = re.compile(r"\s*(\d+\.?\d*)\s*(?:([kmgt])(i?)b?|b)?\s*", re.IGNORECASE)
 
 
 def integer(name: str, value: Any, least: float = 0, most: float = MAX_LENGTH) -> int:
@@ -21,6 +24,30 @@ def integer(name: str, value: Any, least: float = 0, most: float = MAX_LENGTH) -
     if number > most:
         raise ValueError(f"{name} must be at most {most:,} (the limit), not {number}")
     return number
+
+
+def seed(value: Any) -> int:
+    return integer("seed", value, most=2**64 - 1)
+
+
+def byte_count(name: str, value: Any) -> int:
+    if isinstance(value, str):
+        if not (size := _SIZE.fullmatch(value)):
+            raise ValueError(
+                f'{name} must be bytes, or a size such as "4GiB" or "500MB", not {value!r}'
+            )
+        power = " kmgt".index((size[2] or " ").lower())
+        value = int(float(size[1]) * (1024 if size[3] else 1000) ** power)
+    return integer(name, value)
+
+
+def folder(name: str, value: Any) -> str:
+    if not isinstance(value, str | bytes | os.PathLike):
+        raise TypeError(f"{name} must be a folder, not {reprlib.repr(value)}")
+    path = os.fsdecode(value)
+    if not path or "://" in path or "\0" in path:
+        raise ValueError(f"{name} must be a folder on this machine, not {path!r}")
+    return os.path.abspath(os.path.expanduser(path))
 
 
 def thread_count(value: Any, least: int = 1) -> int | None:

@@ -6,30 +6,41 @@ import numbers
 import os
 import reprlib
 from collections.abc import Callable, Iterable, Iterator
-from fractions import Fraction
-from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from sdbs import _arguments, _core, _pitfalls
-from sdbs._cache.stage import cache_stage, nearest_stats
 from sdbs._cache.stats import CacheStats
 from sdbs._display import Table
 from sdbs._errors import ShardError
-from sdbs._graph import Graph, Stage, bind, disordered_by, function_name, limiter, reshuffles
+from sdbs._graph import Graph, bind, disordered_by, reordered_by
+from sdbs._ops.auto_shard import AutoShard
+from sdbs._ops.batch import Batch
+from sdbs._ops.cache import cache_stage, nearest_stats
+from sdbs._ops.concatenate import Concatenate
+from sdbs._ops.distribute import Distribute
+from sdbs._ops.filter import Filter
+from sdbs._ops.flat_map import FlatMap
+from sdbs._ops.map import Map
+from sdbs._ops.random_map import RandomMap
+from sdbs._ops.read_files import ReadFiles
+from sdbs._ops.repeat import Repeat
+from sdbs._ops.shard import Shard
+from sdbs._ops.shard_hint import ShardHint
+from sdbs._ops.shuffle import Shuffle
+from sdbs._ops.skip import Skip
+from sdbs._ops.split import Split
+from sdbs._ops.stage import Stage
+from sdbs._ops.take import Take
+from sdbs._ops.unbatch import Unbatch
 from sdbs._running.loader import Loader, length_of
-from sdbs._sharding import POLICIES, resolve, shard_stage
+from sdbs._sharding import POLICIES, first_epoch, resolve
 
 if TYPE_CHECKING:
     from sdbs.service._client.cluster import Cluster
 
-_MOST_LANES = 65_536
-_WHOLE = 2**62  # SDBS_WHOLE in csrc/core/plan/plan.h
-
-
-def _seed(seed: Any) -> int:
-    return _arguments.integer("seed", seed, most=2**64 - 1)
+_MOST_INTERLEAVED = 65_536
 
 
 def _shard_numbers(num_shards: Any, index: Any) -> tuple[int, int]:
@@ -46,21 +57,6 @@ def _check_one_order(graph: Graph, op: str) -> None:
             f"{distributed} gives each rank another order, so shares of it would overlap: "
             f"call {op}() before distribute(), or cache() the source to fix its order"
         )
-
-
-def _in_caller(graph: Graph) -> _core.Pass:
-    """Epoch 0, without threads or reading ahead."""
-    return _core.Pass(bind(resolve(graph).graph, running=True))
-
-
-def _flattened(fn: Callable[[Any], Iterable[Any]], element: Any) -> Iterable[Any]:
-    result = fn(element)
-    # Iterating a dataset would move its epoch, and make the result depend on earlier passes.
-    return _in_caller(result._graph) if isinstance(result, Dataset) else result
-
-
-def _rows_of(batch: Any) -> list[list[Any]]:
-    return [_core.unbatch(batch)]
 
 
 def check_dataset(name: str, value: Any) -> None:
@@ -98,8 +94,9 @@ class Dataset:
     def __reduce__(self) -> tuple[Any, ...]:
         return Dataset, (self._graph,)
 
-    def _then(self, stage: Stage) -> "Dataset":
-        _pitfalls.check_equal_steps(self._graph, stage, 5 if stage._description.get("files") else 3)
+    def _then(self, stage: Stage, stacklevel: int = 3) -> "Dataset":
+        """Add a stage. `stacklevel` leads from here to the user's line, for warnings."""
+        _pitfalls.check_equal_steps(self._graph, stage, stacklevel)
         return Dataset((*self._graph, stage))
 
     def map(self, fn: Callable[[Any], Any], *, threads: int | None = None) -> "Dataset":
@@ -107,7 +104,8 @@ class Dataset:
 
         At most `threads` calls run at once: pass 1 for a function that is not thread-safe.
         """
-        return self._mapped("map", fn, threads)
+        _arguments.function("fn", fn)
+        return self._then(Map(fn, _arguments.thread_count(threads)))
 
     def random_map(
         self,
@@ -120,14 +118,8 @@ class Dataset:
 
         What `rng` draws depends only on the seed, the epoch and which element this is.
         """
-        return self._mapped("random_map", fn, threads, seed=_seed(seed))
-
-    def _mapped(self, op: str, fn: Callable[..., Any], threads: Any, **seed: int) -> "Dataset":
         _arguments.function("fn", fn)
-        threads = _arguments.thread_count(threads)
-        params = {"fn": fn, **seed, "threads": threads}
-        description: dict[str, Any] = {"function": fn, "limiter": limiter(threads), **seed}
-        return self._then(Stage(op, params, shown=function_name(fn), **description))
+        return self._then(RandomMap(fn, _arguments.seed(seed), _arguments.thread_count(threads)))
 
     def shuffle(
         self, *, seed: int = 0, buffer_size: int | None = None, reshuffle: bool = True
@@ -137,7 +129,7 @@ class Dataset:
         Indexed data is permuted whole, in constant memory. A stream, or endless data, goes through
         a buffer of `buffer_size` elements.
         """
-        seed, reshuffle = _seed(seed), bool(reshuffle)
+        seed, reshuffle = _arguments.seed(seed), bool(reshuffle)
         buffered = self._endless or not self._indexed
         if buffer_size is not None:
             buffer_size = _arguments.integer("buffer_size", buffer_size, least=1)
@@ -151,15 +143,7 @@ class Dataset:
                 "a stream cannot be shuffled whole: pass buffer_size, as in "
                 "shuffle(buffer_size=10_000), or call cache() first to shuffle everything"
             )
-        stage = Stage(
-            "shuffle",
-            {"seed": seed, "buffer_size": buffer_size, "reshuffle": reshuffle},
-            shown=f"seed={seed}" + (f", buffer_size={buffer_size}" if buffered else ""),
-            seed=seed,
-            reshuffle=reshuffle,
-            count=buffer_size if buffered else 0,
-        )
-        return self._then(stage)
+        return self._then(Shuffle(seed, buffer_size, reshuffle, buffered))
 
     def batch(
         self,
@@ -179,49 +163,36 @@ class Dataset:
             _arguments.function("collate", collate)
             if pad is not None:
                 raise ValueError("collate replaces stacking, so it cannot be given with pad")
-        pad = _arguments.pad(pad)
-        stage = Stage(
-            "batch",
-            {"size": size, "drop_remainder": drop_remainder, "pad": pad, "collate": collate},
-            shown=str(size) + (f", collate={function_name(collate)}" if collate else ""),
-            count=size,
-            drop_remainder=drop_remainder,
-            pad=pad,
-            function=collate,
-        )
-        return self._then(stage)
+        return self._then(Batch(size, drop_remainder, _arguments.pad(pad), collate))
 
     def take(self, n: int) -> "Dataset":
         """Keep the first `n` elements."""
-        n = _arguments.integer("n", n)
-        return self._then(Stage("take", {"n": n}, shown=str(n), count=n))
+        return self._then(Take(_arguments.integer("n", n)))
 
     def skip(self, n: int) -> "Dataset":
         """Drop the first `n` elements."""
         n = _arguments.integer("n", n)
         if n:
             _pitfalls.check_skip(self._graph)
-        return self._then(Stage("skip", {"n": n}, shown=str(n), count=n))
+        return self._then(Skip(n))
 
     def shard(self, n: int, i: int) -> "Dataset":
         """Keep the elements at positions `i`, `i + n`, `i + 2n` and so on."""
         _check_one_order(self._graph, "shard")
-        return self._then(shard_stage(*_shard_numbers(n, i)))
+        return self._then(Shard(*_shard_numbers(n, i)))
 
     def concatenate(self, other: "Dataset") -> "Dataset":
         """Follow this dataset by `other`."""
         check_dataset("concatenate", other)
-        return Dataset((*self._graph, *other._graph, Stage("concatenate", {}, inputs=2)))
+        return Dataset((*self._graph, *other._graph, Concatenate(2)))
 
     def repeat(self, n: int | None = None) -> "Dataset":
         """Repeat `n` times, or endlessly. Each repetition reshuffles and draws anew."""
-        count = -1 if n is None else _arguments.integer("n", n)
-        shown = "" if n is None else str(count)
-        return self._then(Stage("repeat", {"n": n and count}, shown=shown, count=count))
+        return self._then(Repeat(None if n is None else _arguments.integer("n", n)))
 
     def split(self, *fractions: float, seed: int = 0) -> tuple["Dataset", ...]:
         """Cut into random parts that are disjoint, complete and the same in every epoch."""
-        seed = _seed(seed)
+        seed = _arguments.seed(seed)
         if not all(isinstance(fraction, numbers.Real) for fraction in fractions):
             raise TypeError(f"fractions must be numbers, as in split(0.9, 0.1), not {fractions}")
         if any(f < 0 for f in fractions) or not math.isclose(sum(fractions), 1, abs_tol=1e-6):
@@ -233,70 +204,38 @@ class Dataset:
             raise ValueError("an endless dataset cannot be split: split before repeat()")
         if not self._indexed:
             raise ValueError("a stream cannot be split: call cache() first, or split its files")
-        if reshuffles(self._graph):
+        if reordering := reordered_by(self._graph):
             raise ValueError(
-                "split() after shuffle() would give other parts each epoch: split first, "
-                "and then shuffle the parts"
+                f"split() after {reordering.op}() would give other parts each epoch: split first, "
+                f"and then {reordering.op} the parts"
             )
         if distributed := disordered_by(self._graph):
             raise ValueError(
                 f"{distributed} yields in no fixed order, so split() would give other parts each "
                 "time the cache is built: cache() the source and split that, before distribute()"
             )
-        sums = list(itertools.accumulate(Fraction(float(share)) for share in (0, *fractions)))
-        bounds = [total * _WHOLE // sums[-1] for total in sums]
-        return tuple(
-            self._then(
-                Stage(
-                    "split",
-                    {"fractions": fractions, "seed": seed, "part": part},
-                    shown=f"part {part} of {fractions}",
-                    seed=seed,
-                    start=start,
-                    stop=stop,
-                )
-            )
-            for part, (start, stop) in enumerate(itertools.pairwise(bounds))
-        )
+        return tuple(self._then(Split(fractions, seed, part)) for part in range(len(fractions)))
 
     def filter(self, fn: Callable[[Any], Any]) -> "Dataset":
         """Keep the elements for which `fn(element)` is true. It is called in order. A stream."""
         _arguments.function("fn", fn)
-        return self._then(Stage("filter", {"fn": fn}, shown=function_name(fn), function=fn))
+        return self._then(Filter(fn))
 
     def flat_map(self, fn: Callable[[Any], Iterable[Any]]) -> "Dataset":
         """Replace each element by what `fn(element)` yields. It is called in order. A stream."""
         _arguments.function("fn", fn)
-        stage = Stage(
-            "flat_map",
-            {"fn": fn},
-            kind="expand",
-            shown=function_name(fn),
-            function=partial(_flattened, fn),
-            count=1,
-        )
-        return self._then(stage)
+        return self._then(FlatMap(fn))
 
     def unbatch(self) -> "Dataset":
         """Replace each batch by its rows. A stream."""
-        stage = Stage("unbatch", {}, kind="expand", function=_rows_of, chunked=True, count=1)
-        return self._then(stage)
+        return self._then(Unbatch())
 
     def _read(
         self, op: str, open: Callable[[str], Iterator[list[Any]]], *, interleave: int, **params: Any
     ) -> "Dataset":
         """Replace each path by its records, which `open(path)` yields in lists."""
-        interleave = _arguments.integer("interleave", interleave, least=1, most=_MOST_LANES)
-        stage = Stage(
-            op,
-            {**params, "interleave": interleave},
-            kind="expand",
-            function=open,
-            chunked=True,
-            files=True,
-            count=interleave,
-        )
-        return self._then(stage)
+        interleave = _arguments.integer("interleave", interleave, least=1, most=_MOST_INTERLEAVED)
+        return self._then(ReadFiles(op, open, interleave, params), stacklevel=5)
 
     def cache(
         self,
@@ -349,13 +288,7 @@ class Dataset:
             num_shards, index = _shard_numbers(num_shards, index)
         if policy != "off":
             _check_one_order(self._graph, "auto_shard")
-        params = {
-            "num_shards": num_shards,
-            "index": index,
-            "policy": policy,
-            "remainder": remainder,
-        }
-        graph = (*self._graph, Stage("auto_shard", params))
+        graph = (*self._graph, AutoShard(num_shards, index, policy, remainder))
         if sum(share.discovered for share in resolve(graph, discover=False).shares) > 1 and (
             num_shards is None and policy != "off"
         ):
@@ -367,7 +300,7 @@ class Dataset:
 
     def shard_hint(self) -> "Dataset":
         """Mark the place where `auto_shard(policy="hint")` divides the data."""
-        return self._then(Stage("shard_hint", {}, kind="hint"))
+        return self._then(ShardHint())
 
     def distribute(
         self,
@@ -414,8 +347,8 @@ class Dataset:
     def head(self, n: int = 5) -> list[Any]:
         """The first `n` elements of epoch 0. It leaves the epoch alone."""
         # Joining a job would take elements from its other clients.
-        graph = tuple(stage for stage in self._graph if not stage._description.get("shared"))
-        return list(itertools.islice(_in_caller(graph), _arguments.integer("n", n)))
+        graph = tuple(s for s in self._graph if not (isinstance(s, Distribute) and s.is_shared))
+        return list(itertools.islice(first_epoch(graph), _arguments.integer("n", n)))
 
     def __len__(self) -> int:
         return length_of(self._graph)
@@ -450,7 +383,7 @@ class Dataset:
             kind += ", endless"
         elif plan.length is not None:
             kind += f", length {plan.length}"
-        return kind, [stage._name for stage in graph]
+        return kind, [stage.name for stage in graph]
 
     def __repr__(self) -> str:
         kind, names = self._summary()

@@ -1,80 +1,112 @@
-"""A dataset's graph as a value: a flat tuple of stages, each after all of its inputs."""
+"""A dataset's graph as a value: a flat tuple of stages, each after all of its inputs.
 
-from collections.abc import Callable
-from functools import partial
-from typing import Any, TypeAlias
+`zip(a.map(f), b).batch(8)` is `(a, map, b, zip, batch)`. So a stage's subgraph, which is the stage
+and all that feeds it, is a slice that ends with the stage.
+"""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple, TypeAlias
 
 from sdbs import _core
+from sdbs._ops.stage import Description, Stage, Varies
 
-Graph: TypeAlias = "tuple[Stage, ...]"
-Description: TypeAlias = dict[str, Any]
-
-
-class Stage:
-    """One source or operation of a dataset: `op` is its name, and `params` its arguments."""
-
-    def __init__(
-        self,
-        op: str,
-        params: dict[str, Any],
-        *,
-        kind: str | None = None,
-        inputs: int = 1,
-        shown: str = "",
-        **description: Any,
-    ) -> None:
-        self.op = op
-        self.params = params
-        self._inputs = inputs
-        self._name = f"{op}({shown})".encode(errors="backslashreplace").decode().replace("\0", "")
-        # For the core: see parse_stage in csrc/binding/dataset/plan.c.
-        description.update(kind=kind or op, name=self._name, inputs=inputs)
-        self._description: Description = description
-
-    def __repr__(self) -> str:
-        return self._name
-
-    def _describe(self, graph: Graph, index: int, running: bool) -> Description:
-        """Describe this stage, which is `graph[index]`. Unless `running`, read no data."""
-        return self._description
-
-    def _renew(self) -> None:
-        """Forget any copy of earlier stages: a cache is to be built from them as they are now."""
-
-
-def describe(graph: Graph, *, running: bool) -> tuple[Description, ...]:
-    return tuple(stage._describe(graph, i, running) for i, stage in enumerate(graph))
-
-
-def bind(graph: Graph, *, running: bool) -> _core.Plan:
-    """Make the core's plan of a graph that holds no `auto_shard`."""
-    return _core.Plan(describe(graph, running=running))
+Graph: TypeAlias = tuple[Stage, ...]
 
 
 def subgraph_start(graph: Graph, index: int) -> int:
     """Where the stages that feed `graph[index]` begin."""
-    missing = graph[index]._inputs
+    missing = graph[index].inputs
     while missing:
         index -= 1
-        missing += graph[index]._inputs - 1
+        missing += graph[index].inputs - 1
     return index
 
 
-def reshuffles(graph: Graph) -> bool:
-    return any(stage.op == "shuffle" and stage.params["reshuffle"] for stage in graph)
+def subgraph(graph: Graph, index: int) -> Graph:
+    """The dataset that ends with `graph[index]`."""
+    return graph[subgraph_start(graph, index) : index + 1]
+
+
+def input_indices(graph: Graph, index: int) -> list[int]:
+    """The last stage of each input of `graph[index]`, in order."""
+    found, end = [], index
+    for _ in range(graph[index].inputs):
+        found.append(end - 1)
+        end = subgraph_start(graph, end - 1)
+    return found[::-1]
+
+
+class Links:
+    """Finds where each stage's elements go, without a search of the whole graph for each."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+
+    @cached_property
+    def _readers(self) -> dict[int, int]:
+        readers = {}
+        unread: list[int] = []
+        for index, stage in enumerate(self.graph):
+            for _ in range(stage.inputs):
+                readers[unread.pop()] = index
+            unread.append(index)
+        return readers
+
+    def later(self, index: int) -> Iterator[int]:
+        """The stages that the elements of `graph[index]` go on to, nearest first."""
+        while index in self._readers:
+            index = self._readers[index]
+            yield index
+
+
+class Context(NamedTuple):
+    """Where a stage stands in a resolved graph."""
+
+    links: Links
+    at: int
+    running: bool  # the graph is about to run, and is not only being checked or printed
+
+    def subgraph(self) -> Graph:
+        return subgraph(self.links.graph, self.at)
+
+    def inputs(self) -> Graph:
+        """The stages that feed this one. For a stage with one input, that is a dataset."""
+        return self.subgraph()[:-1]
+
+    def later(self) -> Iterator[Stage]:
+        """The stages that its elements go on to, nearest first."""
+        return map(self.links.graph.__getitem__, self.links.later(self.at))
+
+
+def contexts(graph: Graph, *, running: bool) -> Iterator[tuple[Stage, Context]]:
+    links = Links(graph)
+    return ((stage, Context(links, index, running)) for index, stage in enumerate(graph))
+
+
+def describe(graph: Graph, *, running: bool) -> tuple[Description, ...]:
+    """What `_core.Plan` takes. Nothing in Python reads it."""
+    return tuple(
+        {**stage.for_core(context), "name": stage.name, "inputs": stage.inputs}
+        for stage, context in contexts(graph, running=running)
+    )
+
+
+def bind(graph: Graph, *, running: bool) -> _core.Plan:
+    """Make the core's plan of a resolved graph, which is one that holds no `auto_shard`."""
+    return _core.Plan(describe(graph, running=running))
+
+
+def reordered_by(graph: Graph) -> Stage | None:
+    """A stage that gives another order in each epoch, if there is one."""
+    return next((stage for stage in graph if stage.varies_by_epoch is Varies.ORDER), None)
 
 
 def disordered_by(graph: Graph) -> Stage | None:
-    """A `distribute` whose order depends on timing, if there is one."""
-    return next((s for s in graph if s.op == "distribute" and not s._description["count"]), None)
+    """A stage whose order depends on timing, if there is one."""
+    return next((stage for stage in graph if not stage.has_fixed_order), None)
 
 
-def function_name(function: Callable[..., Any]) -> str:
-    while isinstance(function, partial):
-        function = function.func
-    name = getattr(function, "__name__", None)
-    return name if isinstance(name, str) else type(function).__name__
-
-
-def limiter(threads: int | None) -> _core.Limiter | None:
-    return None if threads is None else _core.Limiter(threads)
+def most_threads(graph: Graph) -> int:
+    """The largest `threads=` that a stage was given, or 0."""
+    return max(stage.threads or 0 for stage in graph)

@@ -4,14 +4,16 @@ import itertools
 import warnings
 from collections.abc import Sequence
 
-from sdbs._graph import Graph, Stage, disordered_by, reshuffles
+from sdbs._graph import Graph, disordered_by, reordered_by
+from sdbs._ops.auto_shard import AutoShard
+from sdbs._ops.stage import Stage, Varies
 
 
 def check_skip(graph: Graph) -> None:
-    if reshuffles(graph):
+    if reordering := reordered_by(graph):
         warnings.warn(
-            "skip() after shuffle() drops other elements each epoch, so a validation set made "
-            "with take() leaks into training: use split(), or shuffle(reshuffle=False)",
+            f"skip() after {reordering.op}() drops other elements each epoch, so a validation set "
+            "made with take() leaks into training: use split(), or shuffle(reshuffle=False)",
             stacklevel=3,
         )
     elif distributed := disordered_by(graph):
@@ -22,17 +24,9 @@ def check_skip(graph: Graph) -> None:
         )
 
 
-def changes_counts(graph: Graph, stage: Stage) -> bool:
-    """Whether `stage`, which follows `graph`, may yield more elements on one rank than another."""
-    if stage.op == "unbatch" and any(earlier.params.get("drop_remainder") for earlier in graph):
-        return False
-    return stage._inputs == 1 and stage._description["kind"] in ("filter", "expand")
-
-
 def check_equal_steps(graph: Graph, stage: Stage, stacklevel: int) -> None:
-    if changes_counts(graph, stage) and any(
-        earlier.op == "auto_shard" and earlier.params["remainder"] in ("drop", "pad")
-        for earlier in graph
+    if stage.may_unbalance_ranks(graph) and any(
+        isinstance(earlier, AutoShard) and earlier.makes_shares_equal for earlier in graph
     ):
         warnings.warn(
             f"{stage.op}() after auto_shard makes the ranks' step counts unequal again, whatever "
@@ -42,12 +36,13 @@ def check_equal_steps(graph: Graph, stage: Stage, stacklevel: int) -> None:
 
 
 def _seeds_of_reshuffles(graph: Graph) -> set[int]:
-    return {stage.params["seed"] for stage in graph if reshuffles((stage,))}
+    reordering = (stage for stage in graph if stage.varies_by_epoch is Varies.ORDER)
+    return {stage.params["seed"] for stage in reordering if "seed" in stage.params}
 
 
 def check_zip(graphs: Sequence[Graph]) -> None:
     """Each random stage has its own key, even where one dataset is used twice."""
-    random = [[s for s in graph if s.op in ("shuffle", "random_map")] for graph in graphs]
+    random = [[s for s in graph if s.varies_by_epoch is not Varies.NOTHING] for graph in graphs]
     for one, other in itertools.combinations(map(tuple, filter(None, random)), 2):
         if seeds := _seeds_of_reshuffles(one) & _seeds_of_reshuffles(other):
             message = (
@@ -55,11 +50,11 @@ def check_zip(graphs: Sequence[Graph]) -> None:
                 f"{min(seeds)}, so their rows are no longer paired: shuffle after zip, or use "
                 "different seeds if you want random pairs"
             )
-        elif shared := [stage for stage in one if stage.op == "random_map" and stage in other]:
+        elif shared := [s for s in one if s.varies_by_epoch is Varies.DRAWS and s in other]:
             message = (
                 f"{shared[0]} runs once for each input of zip, with other draws each time: to keep "
                 "its results together, follow it by one map that returns a tuple. For independent "
-                "views, call random_map once for each"
+                f"views, call {shared[0].op} once for each"
             )
         else:
             continue

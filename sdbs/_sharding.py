@@ -1,11 +1,13 @@
 """Replaces each `auto_shard` of a graph by what the core's rewriter makes of the stages before."""
 
 from dataclasses import dataclass
-from typing import Any
 
-from sdbs._graph import Graph, Stage, bind, subgraph_start
+from sdbs import _core
+from sdbs._graph import Graph, Links, bind, subgraph
 from sdbs._machine import discover_rank
-from sdbs._pitfalls import changes_counts
+from sdbs._ops.auto_shard import AutoShard
+from sdbs._ops.shard import Shard
+from sdbs._ops.stage import Count, Stage
 
 POLICIES = ("data", "file", "file_or_data", "hint", "off")
 
@@ -19,27 +21,13 @@ class Share:
     index: int
     policy: str  # never "file_or_data" or "off"
     discovered: bool
-    unsettled: bool  # shares may be unequal, and no remainder was chosen
+    may_be_unequal: bool  # between ranks, and the user chose no remainder
 
 
 @dataclass(frozen=True)
 class Resolved:
     graph: Graph
     shares: tuple[Share, ...]
-
-
-def shard_stage(
-    count: int, index: int, remainder: str = "keep", offset: int = 0, unit: int = 1, least: int = 1
-) -> Stage:
-    params: dict[str, Any] = {"num_shards": count, "index": index}
-    shown = f"{count}, {index}"
-    if remainder != "keep":
-        params["remainder"] = remainder
-        shown += f", remainder={remainder!r}"
-    if unit > 1:
-        params["run"] = unit
-        shown += f", in runs of {unit}"
-    return Stage("shard", params, shown=shown, shard=(count, index, remainder, offset, unit, least))
 
 
 def rewrite(
@@ -49,49 +37,65 @@ def rewrite(
     plan = bind(graph, running=False)
     applied, stages = plan.rewrite(policy, (count, index, remainder, offset, 1, 1))
     return applied, tuple(
-        graph[stage] if isinstance(stage, int) else shard_stage(*stage) for stage in stages
+        graph[stage] if isinstance(stage, int) else Shard(*stage) for stage in stages
     )
 
 
-def _may_be_unequal(graph: Graph, policy: str, count: int) -> bool:
+def _may_divide_unequally(graph: Graph, policy: str, count: int) -> bool:
     plan = bind(graph, running=False)
     if plan.endless:
         return False
     return policy != "data" or plan.length is None or plan.length % count != 0
 
 
-def _recounted(graph: Graph, after: int) -> bool:
-    """Whether later stages can make equal shares unequal."""
-    later = range(after + 1, len(graph))
-    endless = any(stage.op == "repeat" and stage.params["n"] is None for stage in graph)
-    return not endless and any(changes_counts(graph[:index], graph[index]) for index in later)
+def _unbalanced_later(links: Links, index: int) -> bool:
+    """Whether the stages after this one can make equal shares unequal."""
+    graph = links.graph
+    return any(
+        graph[at].may_unbalance_ranks(subgraph(graph, at)[:-1])
+        for at in links.later(index)
+        if graph[at].inputs == 1
+    )
 
 
 def resolve(graph: Graph, *, discover: bool = True, offset: int = 0) -> Resolved:
     """This process's graph. Each `auto_shard` starts dealing at element `offset`."""
-    if not any(stage.op == "auto_shard" for stage in graph):
+    if not any(isinstance(stage, AutoShard) for stage in graph):
         return Resolved(graph, ())
-    resolved: Graph = ()
+    links = Links(graph)
+    endless = any(stage.changes_count is Count.ENDLESS for stage in graph)
+    resolved: list[Stage] = []
+    starts: list[int] = []  # in `resolved`, of each dataset that no stage has read yet
     shares = []
     for stage_index, stage in enumerate(graph):
-        if stage.op != "auto_shard":
-            resolved += (stage,)
+        if not isinstance(stage, AutoShard):
+            first_input = len(starts) - stage.inputs
+            starts[first_input:] = [starts[first_input] if stage.inputs else len(resolved)]
+            resolved.append(stage)
             continue
-        count, index, policy, remainder = stage.params.values()
-        if policy == "off":
+        if stage.policy == "off":
             continue
-        discovered = count is None
-        if discovered:
+        discovered = stage.num_shards is None
+        if stage.num_shards is not None and stage.index is not None:
+            count, index = stage.num_shards, stage.index
+        else:
             count, index = discover_rank() if discover else (1, 0)
-        start = subgraph_start(resolved, len(resolved) - 1)
-        whole = resolved[start:]
-        policy, own = rewrite(whole, policy, count, index, remainder or "keep", offset)
-        resolved = resolved[:start] + own
-        unsettled = (
+        whole = tuple(resolved[starts[-1] :])
+        policy, own = rewrite(whole, stage.policy, count, index, stage.remainder or "keep", offset)
+        resolved[starts[-1] :] = own
+        may_be_unequal = (
             discovered
-            and remainder is None
+            and stage.remainder is None
             and count > 1
-            and (_may_be_unequal(whole, policy, count) or _recounted(graph, stage_index))
+            and (
+                _may_divide_unequally(whole, policy, count)
+                or (not endless and _unbalanced_later(links, stage_index))
+            )
         )
-        shares.append(Share(stage_index, count, index, policy, discovered, unsettled))
-    return Resolved(resolved, tuple(shares))
+        shares.append(Share(stage_index, count, index, policy, discovered, may_be_unequal))
+    return Resolved(tuple(resolved), tuple(shares))
+
+
+def first_epoch(graph: Graph) -> _core.Pass:
+    """Epoch 0 of this process's graph, without threads or reading ahead."""
+    return _core.Pass(bind(resolve(graph).graph, running=True))

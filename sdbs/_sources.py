@@ -12,7 +12,12 @@ from numpy.typing import NDArray
 
 from sdbs import _arguments, _core, _paths, _pitfalls
 from sdbs._dataset import Dataset, check_dataset
-from sdbs._graph import Description, Graph, Stage, function_name, limiter
+from sdbs._ops.from_arrays import FromArrays
+from sdbs._ops.from_files import FromFiles
+from sdbs._ops.from_generator import FromGenerator
+from sdbs._ops.from_sequence import FromSequence
+from sdbs._ops.range import Range
+from sdbs._ops.zip import Zip
 
 
 def range(*arguments: int) -> Dataset:
@@ -21,17 +26,9 @@ def range(*arguments: int) -> Dataset:
     for name in ("start", "stop", "step"):
         _arguments.integer(name, getattr(numbers, name), least=-(2**63))
     length = max(0, -((numbers.start - numbers.stop) // numbers.step))
-    stage = Stage(
-        "range",
-        {"start": numbers.start, "stop": numbers.stop, "step": numbers.step},
-        kind="table",
-        inputs=0,
-        shown=", ".join(map(str, arguments)),
-        count=_arguments.integer("the length", length),
-        start=numbers.start,
-        step=numbers.step,
-    )
-    return Dataset((stage,))
+    _arguments.integer("the length", length)
+    written = ", ".join(map(str, arguments))
+    return Dataset((Range(numbers.start, numbers.stop, numbers.step, length, written),))
 
 
 def _list_as_array(values: list[Any], field: str) -> NDArray[Any]:
@@ -97,23 +94,7 @@ def from_arrays(arrays: Any) -> Dataset:
         listed = " and ".join(f"{field} has {length}" for length, field in lengths.items())
         raise ValueError(f"the arrays must have the same number of rows, but {listed}")
     (length,) = lengths
-    stage = Stage(
-        "from_arrays",
-        {"arrays": arrays},
-        kind="table",
-        inputs=0,
-        shown=f"{length} rows",
-        arrays=arrays,
-        count=length,
-        step=1,
-    )
-    return Dataset((stage,))
-
-
-class _SequenceStage(Stage):
-    def _describe(self, graph: Graph, index: int, running: bool) -> Description:
-        # Asked each time: a list may have grown since the last pass.
-        return {**self._description, "count": len(self.params["obj"])}
+    return Dataset((FromArrays(arrays, length),))
 
 
 def from_sequence(obj: Any, *, threads: int | None = None) -> Dataset:
@@ -131,18 +112,7 @@ def from_sequence(obj: Any, *, threads: int | None = None) -> Dataset:
         raise TypeError(f"{reprlib.repr(obj)} is one string: for paths use sdbs.from_files")
     if (isinstance(obj, Mapping) and obj and 0 not in obj) or hasattr(obj, "iloc"):
         raise TypeError(f"{kind} is indexed by label, not by position: use sdbs.from_arrays")
-    threads = _arguments.thread_count(threads)
-    stage = _SequenceStage(
-        "from_sequence",
-        {"obj": obj, "threads": threads},
-        kind="sequence",
-        inputs=0,
-        shown=kind,
-        function=obj,
-        limiter=limiter(threads),
-        instant=type(obj) in (list, tuple),
-    )
-    return Dataset((stage,))
+    return Dataset((FromSequence(obj, _arguments.thread_count(threads)),))
 
 
 def from_files(patterns: _paths.Patterns) -> Dataset:
@@ -150,34 +120,13 @@ def from_files(patterns: _paths.Patterns) -> Dataset:
 
     A list keeps its order and each glob is sorted; `**` and `{000..127}` expand.
     """
-    paths = tuple(_paths.expand(patterns))
-    stage = Stage(
-        "from_files",
-        {"paths": paths},
-        kind="sequence",
-        inputs=0,
-        shown=repr(paths[0]) + (f" and {len(paths) - 1} more" if len(paths) > 1 else ""),
-        function=paths,
-        count=len(paths),
-        files=True,
-        instant=True,
-    )
-    return Dataset((stage,))
+    return Dataset((FromFiles(tuple(_paths.expand(patterns))),))
 
 
 def from_generator(fn: Callable[[], Iterable[Any]]) -> Dataset:
     """A stream of what `fn()` yields. It is called once per pass, and runs on one thread."""
     _arguments.function("fn", fn)
-    stage = Stage(
-        "from_generator",
-        {"fn": fn},
-        kind="expand",
-        inputs=0,
-        shown=function_name(fn),
-        function=fn,
-        count=1,
-    )
-    return Dataset((stage,))
+    return Dataset((FromGenerator(fn),))
 
 
 def zip(*datasets: Dataset) -> Dataset:
@@ -188,4 +137,4 @@ def zip(*datasets: Dataset) -> Dataset:
         check_dataset("zip", dataset)
     _pitfalls.check_zip([dataset._graph for dataset in datasets])
     inputs = (stage for dataset in datasets for stage in dataset._graph)
-    return Dataset((*inputs, Stage("zip", {}, inputs=len(datasets))))
+    return Dataset((*inputs, Zip(len(datasets))))

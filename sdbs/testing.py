@@ -1,16 +1,16 @@
 """Looks inside the data service, for tests of one's own pipelines and clusters."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Generator
 from typing import Any, NamedTuple
 
 from sdbs import _core
 from sdbs._dataset import Dataset, check_dataset
 from sdbs._errors import ServiceError
-from sdbs._graph import describe
+from sdbs._graph import Graph, bind
 from sdbs._sharding import resolve
 from sdbs.service._client.cluster import Cluster
-from sdbs.service._client.reader import distribute_stage
+from sdbs.service._client.reader import PassRequest, Reader, distribute_stage
 from sdbs.service._client.session import Reading
 
 __all__ = ["Iteration", "Task", "create_iteration", "read_by_worker"]
@@ -46,16 +46,15 @@ def _join(cluster: Cluster, ds: Dataset, policy: str, target: str) -> Reading:
     check_dataset("sdbs.testing", ds)
     if not isinstance(cluster, Cluster):
         raise TypeError(f"expected a cluster, such as sdbs.LocalCluster(2), not {cluster!r}")
-    stage = distribute_stage(ds._graph, cluster, policy, target=target)
-    graph = resolve(ds._graph).graph
     readings = []
 
-    def connect(*occasion: int) -> Iterator[Any]:
-        readings.append(stage.join(graph, *occasion))
-        return iter(())
+    class Keeper(Reader):
+        def rows(self, graph: Graph, *asked: int) -> Generator[Any, None, None]:
+            readings.append(self.join(graph, PassRequest(*asked)))
+            yield from ()
 
-    *inputs, last = describe((*graph, stage), running=True)
-    next(_core.Pass(_core.Plan((*inputs, {**last, "function": connect}))), None)
+    stage = distribute_stage(ds._graph, cluster, policy, target=target, make_reader=Keeper)
+    next(_core.Pass(bind((*resolve(ds._graph).graph, stage), running=True)), None)
     return readings[0]
 
 

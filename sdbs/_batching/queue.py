@@ -7,10 +7,10 @@ from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from sdbs import _core as core
-from sdbs import _graph
 from sdbs._batching.future import TaskFuture
 from sdbs._batching.options import QueueOptions, function_name, nanoseconds
 from sdbs._batching.stats import Percentiles, QueueStats
+from sdbs._ops import stage
 
 _QueueT = TypeVar("_QueueT", bound="Queue")
 
@@ -130,7 +130,7 @@ class Queue:
 
     def stats(self) -> QueueStats:
         """Counts of tasks, the sizes of batches, and percentiles of waiting and running times."""
-        return queue_stats(self._core, _graph.function_name(self._fn), self.max_batch_size)
+        return queue_stats(self._core, stage.function_name(self._fn), self.max_batch_size)
 
     def close(self) -> None:
         """Refuse new tasks with `ClosedError`, and wait for those that were accepted.

@@ -13,8 +13,8 @@ from sdbs import _arguments, _core
 from sdbs._batching import options
 from sdbs._batching.queue import Queue, queue_stats
 from sdbs._batching.stats import SchedulerStats
-from sdbs._graph import function_name
 from sdbs._machine import usable_cpus
+from sdbs._ops.stage import function_name
 
 _LEAST_DEFAULT_THREADS = 4
 _DEFAULT_IN_FLIGHT = 3

@@ -12,7 +12,7 @@ from sdbs import _core
 from sdbs._cache import schema
 from sdbs._fingerprint import fingerprint
 from sdbs._fingerprint.settings import Names
-from sdbs._graph import Graph, bind
+from sdbs._graph import Graph, bind, most_threads
 from sdbs._machine import usable_cpus
 
 UNCACHED = "Rows that it does not have are computed each time"
@@ -142,11 +142,10 @@ class Filling:
     def build(self, stream: Graph) -> None:
         """Store all of a stream. On failure the caller unlocks the store, for the next in line."""
         threads, report = _terms.get()
-        asked = (stage.params.get("threads") or 0 for stage in stream)
         # The machine's other ranks are waiting for these rows.
-        count = max(usable_cpus(shared=False), *asked) if threads is None else threads
+        count = max(usable_cpus(shared=False), most_threads(stream)) if threads is None else threads
         for stage in stream:
-            stage._renew()
+            stage.forget_inputs()
         rows = _core.Pass(bind(stream, running=True), threads=count, may_grow=threads is None)
         try:
             more = True

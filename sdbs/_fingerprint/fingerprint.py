@@ -3,24 +3,17 @@
 import collections
 import os
 import sys
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import xxhash
 
-from sdbs import _core, _paths
 from sdbs._fingerprint import contents, packages
 from sdbs._fingerprint.settings import Names, Settings
 from sdbs._fingerprint.trace import Trace
-from sdbs._graph import Graph, bind, subgraph_start
+from sdbs._graph import Graph, contexts, subgraph_start
+from sdbs._ops.distribute import Distribute
 
-# These cannot change a row.
-_IGNORED = ("threads", "limiter", "name", "instant")
-_ONLY_CHOOSE = {
-    *("from_files", "shuffle", "split", "take", "skip", "shard", "shard_hint"),
-    *("concatenate", "repeat"),
-}
 _MOST_REMEMBERED = 256
 
 # For each stage's index and chain of names: see Trace.
@@ -44,50 +37,17 @@ _left_by_passes: collections.OrderedDict[object, tuple[_Reading, _Reading]] = (
 )
 
 
-def _recipe(graph: Graph, index: int) -> dict[str, Any]:
-    stage = graph[index]
-    if stage.op == "cache":
-        return {"key": stage.params["key"]}
-    if stage.op == "from_files":
-        return {}
-    if stage.op == "distribute":  # where it runs matters only if each worker yields everything
-        policy = stage.params["policy"]
-        return {"policy": policy, "workers": policy == "off" and stage._name}
-    # A sequence's length may come from what no trace sees, such as a folder.
-    both = {**stage.params, **stage._describe(graph, index, False)}
-    return {name: value for name, value in both.items() if name not in _IGNORED}
-
-
 def _read(graph: Graph, settings: Settings, brief: bool = False) -> tuple[list[_Reading], Places]:
     """A brief reading leaves out the stages that only hold data."""
     readings = []
     places: Places = {}
     for index, stage in enumerate(graph):
-        if brief and (stage.op == "from_arrays" or type(stage.params.get("obj")) in (list, tuple)):
+        if brief and stage.holds_only_data:
             continue
-        trace = Trace((stage.op, _recipe(graph, index)), stage._name, settings, brief)
+        trace = Trace((stage.op, stage.identity()), stage.name, settings, brief)
         readings.append(_Reading(trace.digest, trace.unknown))
         places.update(((index, names), value) for names, value in trace.places.items())
     return readings, places
-
-
-def _is_file(item: object) -> bool:
-    return isinstance(item, os.PathLike) or (isinstance(item, str) and os.path.isfile(item))
-
-
-def _files(graph: Graph, index: int) -> Iterable[Any]:
-    """The paths that a stage is known to stand for."""
-    stage = graph[index]
-    if stage.op == "from_files":
-        return stage.params["paths"]  # type: ignore[no-any-return]
-    items = stage.params.get("obj") if stage.op == "from_sequence" else None
-    if isinstance(items, list | tuple) and items and _is_file(items[0]):
-        return [os.fsdecode(item) for item in items if isinstance(item, str | os.PathLike)]
-    paths = graph[subgraph_start(graph, index) : index]
-    if stage._description.get("files") and any(each.op not in _ONLY_CHOOSE for each in paths):
-        plan = bind(paths, running=True)
-        return () if plan.endless else map(_paths.text, _core.Pass(plan))
-    return ()
 
 
 def _sources(modules: set[Any]) -> list[bytes]:
@@ -103,14 +63,17 @@ class Fingerprint:
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
-        files = [contents.files_digest(_files(graph, index)) for index in range(len(graph))]
+        files = [
+            contents.files_digest(stage.files(context))
+            for stage, context in contexts(graph, running=True)
+        ]
         self.settings = Settings()
         self._found, self._places = _read(graph, self.settings)
         for stage in graph:
-            if stage.op == "from_sequence" and type(stage.params["obj"]) in (list, dict):
-                self.settings.note_source(stage._name, stage.params["obj"])
+            if (collection := stage.watched_collection()) is not None:
+                self.settings.note_source(stage.name, collection)
         self.settings.narrow()
-        if any(stage.op == "distribute" for stage in graph):
+        if any(isinstance(stage, Distribute) for stage in graph):
             files += _sources(self.settings.modules)
         self._readings = [_left_by_passes.get(now.identity(), (now, now))[1] for now in self._found]
         digests = (reading.digest for reading in self._readings)
@@ -119,7 +82,7 @@ class Fingerprint:
         keyed = {
             covered
             for index, stage in enumerate(graph)
-            if stage.op == "cache" and stage.params["key"] is not None
+            if stage.vouches_for_inputs
             for covered in range(subgraph_start(graph, index), index)
         }
         self.unknown = [

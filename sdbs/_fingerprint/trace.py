@@ -31,6 +31,7 @@ import xxhash
 
 from sdbs._cache import values
 from sdbs._fingerprint import bytecode, contents, packages
+from sdbs._fingerprint.released import ReleasedFunction
 from sdbs._fingerprint.settings import ATOMS, MISSING, SCRATCH_COST, Names, Settings, cell_value
 
 # What an object is made of. The labels only say where an unknown object was found.
@@ -181,6 +182,10 @@ class Trace:
             yield from self._container(thing)
         elif kind is types.FunctionType:
             yield from self._function(thing)
+        elif kind is ReleasedFunction:
+            yield "", ("function", thing.name, thing.VERSION, thing.module)
+            yield "", (thing.module, thing.name)
+            yield "", thing.VERSION
         elif kind is types.CodeType:
             yield from self._code(thing)
         elif issubclass(kind, type):

@@ -9,7 +9,15 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from sdbs._errors import ShardError
-from sdbs._graph import Graph, Stage, bind, subgraph_start
+from sdbs._graph import Graph, Links, bind, subgraph, subgraph_start
+from sdbs._ops.cache import Cache
+from sdbs._ops.distribute import Distribute
+from sdbs._ops.filter import Filter
+from sdbs._ops.from_generator import FromGenerator
+from sdbs._ops.read_files import ReadFiles
+from sdbs._ops.shard import Shard
+from sdbs._ops.shuffle import Shuffle
+from sdbs._ops.stage import Count, Stage, Varies
 from sdbs._sharding import rewrite
 
 _NOTABLE_RIVAL = 0.25  # of the pass
@@ -30,58 +38,54 @@ class Evidence:
     dealt_by_data: bool  # several ranks, under the "data" policy
 
     def up_to(self, index: int) -> Graph:
-        return self.graph[subgraph_start(self.graph, index) : index + 1]
+        return subgraph(self.graph, index)
 
     def later(self, index: int) -> Iterator[int]:
         """The stages that the elements of this one go on to."""
-        following = range(index + 1, len(self.graph))
-        return (each for each in following if subgraph_start(self.graph, each) <= index)
+        return Links(self.graph).later(index)
 
     def _uncached(self, index: int) -> Iterator[int]:
         """The stages whose elements reach this one through no cache."""
-        for source in range(subgraph_start(self.graph, index), index + 1):
-            if all(self.graph[each].op != "cache" for each in self.later(source) if each <= index):
-                yield source
+        start = subgraph_start(self.graph, index)
+        while index >= start:
+            yield index
+            is_cache = isinstance(self.graph[index], Cache)
+            index = (subgraph_start(self.graph, index) if is_cache else index) - 1
 
     def from_a_generator(self, index: int) -> bool:
         """Whether this stage reads a generator's stream, which may be endless and cannot be cut."""
-        return any(self.graph[source].op == "from_generator" for source in self._uncached(index))
+        return any(isinstance(self.graph[each], FromGenerator) for each in self._uncached(index))
 
     def from_one_file(self, index: int) -> bool:
         """Whether this stage reads a stream of one file, which cannot be cut either."""
-        readers = [source for source in self._uncached(index) if _is_reader(self.graph[source])]
+        readers = [at for at in self._uncached(index) if isinstance(self.graph[at], ReadFiles)]
         return [bind(self.up_to(each - 1), running=False).length for each in readers] == [1]
 
     def holds_gil(self, index: int) -> bool:
         # The share keeps some other thread's use of the GIL from being blamed on this stage.
         return (
             self.gil_in_use
-            and _calls_python(self.graph[index])
+            and self.graph[index].calls_python
             and self.computing[index] > self.waited / 10
         )
 
 
-def _calls_python(stage: Stage) -> bool:
-    return stage._description.get("function") is not None
+def _prevents_cache(stage: Stage, indexed: bool) -> bool:
+    return stage.changes_count is Count.ENDLESS or stage.cache_refusal(indexed) is not None
 
 
-def _is_reader(stage: Stage) -> bool:
-    return bool(stage._inputs and stage._description.get("files"))
-
-
-def _varies(stage: Stage) -> bool:
-    """Whether a cache after this stage would be refused."""
-    return (
-        stage.op == "random_map"
-        or (stage.op == "shuffle" and stage.params["reshuffle"])
-        or (stage.op == "repeat" and stage.params["n"] is None)
-    )
+def _lets_shuffle_pass(stage: Stage) -> bool:
+    """Whether a shuffle before this stage could come after it instead."""
+    is_map = stage.keeps_position and stage.changes_count is Count.SAME
+    is_plain = stage.varies_by_epoch is Varies.NOTHING and not isinstance(stage, Distribute)
+    return isinstance(stage, Shuffle | Shard) or (is_map and is_plain)
 
 
 def _workers(evidence: Evidence, index: int) -> str | None:
-    if evidence.graph[index].op != "distribute":
+    stage = evidence.graph[index]
+    if not isinstance(stage, Distribute):
         return None
-    policy = evidence.graph[index].params["policy"]
+    policy = stage.options.policy
     if evidence.from_a_generator(index) and policy not in ("hint", "off"):
         uncut = "a generator", "start from an indexed source or files"
     elif evidence.from_one_file(index) and policy == "dynamic":
@@ -102,9 +106,9 @@ def _workers(evidence: Evidence, index: int) -> str | None:
 
 def _filling_cache(evidence: Evidence, index: int) -> str | None:
     # A cache stores rows in a pass where the stage before it has run.
-    if evidence.graph[index].op == "cache" and evidence.seconds[index - 1]:
+    if isinstance(evidence.graph[index], Cache) and evidence.seconds[index - 1]:
         return "The time goes to storing rows while the cache fills: look again in the next epoch."
-    if not any(evidence.graph[each].op == "cache" for each in evidence.later(index)):
+    if not any(isinstance(evidence.graph[each], Cache) for each in evidence.later(index)):
         return None
     if evidence.epoch:
         return (
@@ -118,11 +122,15 @@ def _filling_cache(evidence: Evidence, index: int) -> str | None:
 
 
 def _shared_reading(evidence: Evidence, index: int) -> str | None:
-    shard = next((i for i in evidence.later(index) if evidence.graph[i].op == "shard"), None)
-    if shard is None or not evidence.dealt_by_data:
+    later = ((at, evidence.graph[at]) for at in evidence.later(index))
+    shards = [(at, stage.num_shards) for at, stage in later if isinstance(stage, Shard)]
+    if not shards or not evidence.dealt_by_data:
         return None
-    whole, ranks = evidence.up_to(shard - 1), evidence.graph[shard].params["num_shards"]
-    if not any(map(_is_reader, whole)) or any(stage.op == "cache" for stage in whole):
+    shard, ranks = shards[0]
+    whole = evidence.up_to(shard - 1)
+    if not any(isinstance(stage, ReadFiles) for stage in whole):
+        return None
+    if any(isinstance(stage, Cache) for stage in whole):
         return None
     try:
         rewrite(whole, "file", ranks, 0)
@@ -137,10 +145,13 @@ def _shared_reading(evidence: Evidence, index: int) -> str | None:
 def _how_to_cache(evidence: Evidence, index: int) -> str | None:
     """None if a cache would be refused."""
     upstream = evidence.up_to(index)
-    varying = [position for position, each in enumerate(upstream) if _varies(each)]
+    indexed = bind(upstream, running=False).indexed
+    varying = [at for at, each in enumerate(upstream) if _prevents_cache(each, indexed)]
     if not varying:
         remedy = "add .cache() after it"
-    elif all(each.op in ("shuffle", "shard", "map") for each in upstream[varying[0] :]):
+    elif all(map(_lets_shuffle_pass, upstream[varying[0] :])) and all(
+        isinstance(upstream[at], Shuffle) for at in varying
+    ):
         remedy = "move the shuffle after it, and put .cache() between them"
     else:
         return None
@@ -148,7 +159,7 @@ def _how_to_cache(evidence: Evidence, index: int) -> str | None:
 
 
 def _how_to_distribute(evidence: Evidence, index: int) -> str:
-    if any(each.op == "distribute" for each in evidence.up_to(index)):
+    if any(isinstance(each, Distribute) for each in evidence.up_to(index)):
         return "move it before distribute()"
     if evidence.from_a_generator(index):
         return "start from an indexed source or files, and add .distribute(n) for n processes"
@@ -160,16 +171,16 @@ def _how_to_distribute(evidence: Evidence, index: int) -> str:
 def _how_to_overlap(evidence: Evidence, index: int) -> str | None:
     """None unless something keeps this stage from using all of the loader's threads."""
     stage = evidence.graph[index]
-    if stage.op == "filter":
+    if isinstance(stage, Filter):
         return "it is called in order, so move its slow part to a map() before it"
-    if (limit := stage.params.get("threads")) and limit < evidence.threads:
+    if (limit := stage.threads) and limit < evidence.threads:
         return f"threads={limit} holds it back, so raise that if it is thread-safe"
     return None
 
 
 def _repeated_work(evidence: Evidence, index: int) -> str | None:
     stage, remedy = evidence.graph[index], _how_to_cache(evidence, index)
-    if not remedy or not _calls_python(stage) or stage.op in ("batch", "unbatch"):
+    if not remedy or not stage.worth_caching:
         return None
     return (
         f"{stage} is the bottleneck and, unless it has randomness of its own, repeats the same "
@@ -208,7 +219,7 @@ def _storage(evidence: Evidence, index: int) -> str | None:
         or _how_to_cache(evidence, index)
         or "read the data before anything random, and put .cache() after that"
     )
-    if not evidence.may_grow and evidence.graph[index].op in ("map", "random_map", "from_sequence"):
+    if not evidence.may_grow and evidence.graph[index].runs_in_parallel:
         remedy += f", or raise the loader's threads={evidence.threads}"
     return (
         f"The time goes to storage or another wait, since {evidence.graph[index]} sleeps for "
@@ -227,7 +238,7 @@ def _limited(evidence: Evidence, index: int) -> str | None:
 
 def _plain(evidence: Evidence, index: int) -> str:
     stage = evidence.graph[index]
-    if _calls_python(stage):
+    if stage.calls_python:
         remedy = f"make it cheaper, or {_how_to_distribute(evidence, index)}"
     else:
         remedy = "it runs no Python, so only smaller elements or larger batches make it cheaper"
@@ -250,7 +261,7 @@ _RULES: tuple[Callable[[Evidence, int], str | None], ...] = (
 
 def reassure(evidence: Evidence) -> str:
     """For a loop that hardly waited. Its own waits for the GIL, inside its step, cannot be seen."""
-    in_python = (i for i, stage in enumerate(evidence.graph) if _calls_python(stage))
+    in_python = (i for i, stage in enumerate(evidence.graph) if stage.calls_python)
     index = max(in_python, key=evidence.computing.__getitem__, default=None)
     share = 0 if index is None else evidence.computing[index] / (evidence.duration or 1)
     has_gil = getattr(sys, "_is_gil_enabled", lambda: True)()

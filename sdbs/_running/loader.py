@@ -11,10 +11,10 @@ from typing import Any, TypeVar
 from sdbs import _arguments, _core, _optional
 from sdbs._cache.filling import building
 from sdbs._errors import ClosedError
-from sdbs._graph import Graph, bind
+from sdbs._graph import Graph, bind, most_threads
 from sdbs._machine import usable_cpus
 from sdbs._running import stats
-from sdbs._running.state import Course
+from sdbs._running.state import PositionCounting
 from sdbs._sharding import Share, resolve
 
 # Seconds that close() waits for functions that are running. One that never returns is left behind.
@@ -30,7 +30,7 @@ class _Run:
     graph: Graph
     plan: _core.Plan
     elements: _core.Pass
-    course: Course
+    counting: PositionCounting
     epoch: int
     start: int
     shares: tuple[Share, ...]
@@ -146,7 +146,7 @@ class Loader:
         from tqdm.auto import tqdm
 
         total = run.plan.length
-        done = 0 if run.course.across_ranks else run.start
+        done = 0 if run.counting.across_ranks else run.start
         with tqdm(desc=f"epoch {run.epoch}", total=total, initial=done) as bar:
             for element in self._delivered(run):
                 bar.update()
@@ -155,12 +155,11 @@ class Loader:
     def _thread_count(self) -> int:
         if self._threads is not None:
             return self._threads
-        asked = (stage.params.get("threads") or 0 for stage in self._graph)
         grown = self._latest.elements.threads if self._latest else 0
-        return min(_core.MAX_THREADS, max(usable_cpus(), grown, *asked))
+        return min(_core.MAX_THREADS, max(usable_cpus(), grown, most_threads(self._graph)))
 
     def _warn_of_ranks(self, shares: tuple[Share, ...]) -> None:
-        if any(share.unsettled for share in shares):
+        if any(share.may_be_unequal for share in shares):
             warnings.warn(
                 "the ranks' shares may be unequal, and a rank that runs out first hangs the others "
                 'in a collective: pass remainder="drop" or "pad" to auto_shard for training, or '
@@ -182,9 +181,9 @@ class Loader:
             self._forget_passes()
         resolved = resolve(self._graph)
         self._warn_of_ranks(resolved.shares)
-        course = Course.of(self._graph, resolved.shares)
+        counting = PositionCounting.of(self._graph, resolved.shares)
         start = self._position
-        if start and course.across_ranks:
+        if start and counting.across_ranks:
             resolved, start = resolve(self._graph, offset=start), 0
         graph = self._with_last_stages(resolved.graph)
         with self._building():
@@ -198,25 +197,25 @@ class Loader:
             prefetch=self._prefetch,
             buffers=self._buffers,
         )
-        run = _Run(graph, plan, elements, course, self._epoch, self._position, resolved.shares)
+        run = _Run(graph, plan, elements, counting, self._epoch, self._position, resolved.shares)
         self._latest = self._unfinished = run
         self._epoch, self._position = self._epoch + 1, 0
         self._open.add(elements)
         return run
 
-    def _course(self) -> Course:
-        return Course.of(self._graph, resolve(self._graph).shares)
+    def _counting(self) -> PositionCounting:
+        return PositionCounting.of(self._graph, resolve(self._graph).shares)
 
     def state_dict(self) -> dict[str, Any]:
         """A small, JSON-safe record of the elements delivered so far."""
         if run := self._unfinished:
             delivered = run.elements.delivered if run.delivered is None else run.delivered
-            return run.course.save(run.epoch, run.start + delivered * run.course.stride)
-        return self._course().save(self._epoch, self._position)
+            return run.counting.save(run.epoch, run.start + delivered * run.counting.stride)
+        return self._counting().save(self._epoch, self._position)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass continue exactly where `state` was taken."""
-        self._epoch, self._position = self._course().restore(state)
+        self._epoch, self._position = self._counting().restore(state)
         self._unfinished = None
 
     def stats(self) -> stats.LoaderStats:

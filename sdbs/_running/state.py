@@ -16,44 +16,36 @@ from dataclasses import dataclass
 from typing import Any
 
 from sdbs import _arguments
-from sdbs._graph import Graph, Stage, disordered_by
+from sdbs._graph import Graph, disordered_by
+from sdbs._ops.auto_shard import AutoShard
+from sdbs._ops.batch import Batch
+from sdbs._ops.distribute import Distribute
+from sdbs._ops.stage import Stage
 from sdbs._sharding import Share
 
 VERSION = 1
 _LONGEST_OUTLINE = 400
 
-# What decides a stage's order, by the core's kind. Released states hold these: only add to them.
-_ORDER_FIELDS = {
-    "table": ("count",),
-    "sequence": ("count",),
-    "random_map": ("seed",),
-    "shuffle": ("seed", "count", "reshuffle"),
-    "split": ("seed", "start", "stop"),
-    "batch": ("count", "drop_remainder"),
-    "take": ("count",),
-    "skip": ("count",),
-    "repeat": ("count",),
-    "zip": ("inputs",),
-    "expand": ("count",),
-    "remote": ("count",),
-}
 
-
-def _outline_stage(stage: Stage, graph: Graph, index: int) -> str:
-    if stage.op == "range":
-        return f"range({', '.join(map(str, stage.params.values()))})"
-    if stage.op == "shard":
-        return f"shard({stage.params['num_shards']}, {stage.params['index']})"
-    fields = _ORDER_FIELDS.get(stage._description["kind"])
-    if not fields:
-        return stage.op
-    description = stage._describe(graph, index, False)
-    return f"{stage.op}({', '.join(str(int(description.get(name, 0))) for name in fields)})"
-
-
-def _changes_nothing(stage: Stage) -> bool:
-    """A `distribute` that yields just what its input would, so that states hold without it."""
-    return stage.op == "distribute" and stage._description["count"] == 1
+def _outline(graph: Graph, shares: tuple[Share, ...], resizable_from: int) -> str:
+    """All that decides the graph's order. A batch at or after `resizable_from` may change size."""
+    policies = {share.stage_index: share.policy for share in shares}
+    words = []
+    for index, stage in enumerate(graph):
+        fields: tuple[int | str, ...]
+        if isinstance(stage, Distribute) and stage.changes_nothing:
+            continue
+        if isinstance(stage, AutoShard) and index in policies:
+            fields = (policies[index],)
+        elif isinstance(stage, Batch) and index >= resizable_from:
+            fields = ()
+        else:
+            fields = stage.order_fields()
+        words.append(f"{stage.op}({', '.join(map(str, fields))})" if fields else stage.op)
+    outline = " ".join(words)
+    if len(outline) <= _LONGEST_OUTLINE:
+        return outline
+    return f"{outline[:_LONGEST_OUTLINE]}... {hashlib.sha256(outline.encode()).hexdigest()[:16]}"
 
 
 def check_version(state: Any, version: int) -> None:
@@ -67,8 +59,8 @@ def check_version(state: Any, version: int) -> None:
 
 
 @dataclass(frozen=True)
-class Course:
-    """How positions are counted along one graph, in this process."""
+class PositionCounting:
+    """How positions are counted for one graph, in this process."""
 
     outline: str
     shards: list[list[int]]
@@ -77,32 +69,19 @@ class Course:
     disordered_by: Stage | None = None
 
     @staticmethod
-    def of(graph: Graph, shares: tuple[Share, ...]) -> "Course":
+    def of(graph: Graph, shares: tuple[Share, ...]) -> "PositionCounting":
         after = graph[shares[0].stage_index + 1 :] if shares else ()
         across_ranks = (
             len(shares) == 1
             and shares[0].policy == "data"
-            and all(s.op in ("map", "random_map", "batch") or _changes_nothing(s) for s in after)
+            and all(stage.keeps_position for stage in after)
         )
-        resizable = len(graph) - len(after) if across_ranks else len(graph)
-        policies = {share.stage_index: share.policy for share in shares}
-        words = []
-        for index, stage in enumerate(graph):
-            if stage.op == "auto_shard":
-                words.append(f"auto_shard({policies.get(index, 'off')})")
-            elif stage.op == "batch" and index >= resizable:
-                words.append(stage.op)
-            elif not _changes_nothing(stage):
-                words.append(_outline_stage(stage, graph, index))
-        outline = " ".join(words)
-        if len(outline) > _LONGEST_OUTLINE:
-            digest = hashlib.sha256(outline.encode()).hexdigest()[:16]
-            outline = f"{outline[:_LONGEST_OUTLINE]}... {digest}"
+        outline = _outline(graph, shares, len(graph) - len(after) if across_ranks else len(graph))
         if not across_ranks:
             shards = [[share.num_shards, share.index] for share in shares]
-            return Course(outline, shards, False, 1, disordered_by(graph))
-        rows = math.prod(stage.params["size"] for stage in after if stage.op == "batch")
-        return Course(outline, [], True, rows * shares[0].num_shards)
+            return PositionCounting(outline, shards, False, 1, disordered_by(graph))
+        rows = math.prod(stage.rows_per_element for stage in after)
+        return PositionCounting(outline, [], True, rows * shares[0].num_shards)
 
     def save(self, epoch: int, position: int) -> dict[str, Any]:
         if self.disordered_by:
@@ -120,7 +99,7 @@ class Course:
         }
 
     def restore(self, state: Mapping[str, Any]) -> tuple[int, int]:
-        """The epoch and position in `state`, if it was saved along this course."""
+        """The epoch and position in `state`, if it was saved from a graph that counts alike."""
         check_version(state, VERSION)
         if missing := sorted(self.save(0, 0).keys() - state.keys()):
             raise ValueError(f"this is not a loader's state: it lacks {', '.join(missing)}")

@@ -71,7 +71,7 @@ def measure(
 ) -> LoaderStats:
     meters = plan.meters()
     stages = tuple(
-        StageStats(stage.op, stage._name, calls, seconds)
+        StageStats(stage.op, stage.name, calls, seconds)
         for stage, (calls, seconds, *_) in zip(graph, meters, strict=True)
     )
     waited, seconds = run.wait_seconds, run.seconds

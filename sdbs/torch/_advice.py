@@ -6,14 +6,15 @@ from typing import Any
 from torch.utils import data
 
 from sdbs._display import counted
+from sdbs._ops.distribute import Distribute
 from sdbs._running.stats import LoaderStats, StageStats
 
 
 def advised(stats: LoaderStats, options: Any, first_wait: float) -> LoaderStats:
     """`options` is PyTorch's loader; `first_wait` is for the first batch from workers."""
-    if not (stage := stats.bottleneck) or (stats.threads and stage.op != "distribute"):
+    if not (stage := stats.bottleneck) or (stats.threads and stage.op != Distribute.op):
         return stats
-    if stage.op != "distribute":
+    if stage.op != Distribute.op:
         advice = (
             f"The loop's own thread does the loading, and {stage.name} takes longest: "
             f"{_remedy(stage, options)}."

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from torch.utils.data import Subset, TensorDataset
 
 from sdbs._dataset import Dataset
-from sdbs._graph import Stage
+from sdbs._ops.from_arrays import FromArrays
 from sdbs._sources import from_arrays
 from sdbs.torch._tensors import bits_of
 
@@ -81,17 +81,7 @@ class Columns:
 
     def at(self, places: NDArray[np.int64]) -> Dataset:
         """`from_arrays`, in this order."""
-        stage = Stage(
-            "from_arrays",
-            {"arrays": self._arrays},
-            kind="table",
-            inputs=0,
-            shown="TensorDataset",
-            arrays=self._arrays,
-            count=len(places),
-            places=places.tobytes(),
-        )
-        return Dataset((stage,))
+        return Dataset((FromArrays(self._arrays, len(places), places.tobytes(), "TensorDataset"),))
 
     def take(self, places: NDArray[np.int64]) -> list[torch.Tensor]:
         """One batch, for a sampler whose indices are not known ahead."""

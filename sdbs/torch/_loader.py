@@ -11,6 +11,7 @@ import torch
 import sdbs
 from sdbs._dataset import Dataset
 from sdbs._graph import Graph
+from sdbs._ops.batch import Batch
 from sdbs._running.loader import _Run
 from sdbs.torch._device import Copier, checked_device, moved, one_ahead
 from sdbs.torch._tensors import as_tensor, can_pin, map_nested, pinner
@@ -71,7 +72,7 @@ class Loader(sdbs.Loader):
     @property
     def batch_sampler(self) -> SimpleNamespace:
         """Has only `batch_size`, that of the last `batch` or else 1. Lightning looks for it."""
-        sizes = (stage.params["size"] for stage in reversed(self._graph) if stage.op == "batch")
+        sizes = (stage.size for stage in reversed(self._graph) if isinstance(stage, Batch))
         return SimpleNamespace(batch_size=next(sizes, 1))
 
     def _with_last_stages(self, graph: Graph) -> Graph:

@@ -12,7 +12,7 @@ from formats import crc32c
 from rows import Point, assert_same, every_kind
 
 import sdbs
-from sdbs._cache.stage import CacheStage
+from sdbs._cache.opener import Opener
 from sdbs._cli import main
 
 FIXTURE = Path(__file__).parent / "format_1"
@@ -125,7 +125,7 @@ FIXTURE_ROWS = {
 def test_a_cache_of_format_1_still_opens(name, tmp_path, monkeypatch):
     stream, rows = FIXTURE_ROWS[name]
     shutil.copytree(FIXTURE / name, tmp_path / name)
-    monkeypatch.setattr(CacheStage, "_digits", lambda *_: name)
+    monkeypatch.setattr(Opener, "_digits", lambda *_: name)
     source = sdbs.range(len(rows))
     never = (source.filter(bool) if stream else source).map(lambda _: 1 / 0)
     assert_same(list(never.cache(tmp_path)), rows)

@@ -7,27 +7,28 @@ piling up elements here. The workers' global generators are left for the graph t
 import collections
 import contextlib
 from collections.abc import Generator
+from functools import partial
 from typing import Any
 
 from sdbs._dataset import Dataset
-from sdbs._graph import Graph, subgraph_start
+from sdbs._graph import Graph
+from sdbs._ops.distribute import Distribute, DistributeOptions
 from sdbs.service._client.cluster import Cluster
-from sdbs.service._client.reader import DistributeStage
-from sdbs.service._common.messages import Sharing
+from sdbs.service._client.reader import PassRequest, Reader
 
 _END: Any = object()
 
 
-class _InTurnStage(DistributeStage):
-    sharing = Sharing.PRIVATE
+class _InTurnReader(Reader):
+    def __init__(self, shares: list[int], options: DistributeOptions) -> None:
+        super().__init__(options)
+        self._shares = shares
 
-    def _rows(self, graph: Graph, index: int, *occasion: int) -> Generator[Any, None, None]:
-        sent = graph[subgraph_start(graph, index) : index]
-        epoch, turn, _, length, random_before = occasion
+    def rows(self, graph: Graph, *asked: int) -> Generator[Any, None, None]:
         with contextlib.ExitStack() as readings:
             waiting: collections.deque[tuple[Any, collections.deque[Any]]] = collections.deque()
-            for share in self.params["turns"]:
-                reading = self.join(sent, epoch, turn, share, length, random_before, alone=True)
+            for share in self._shares:
+                reading = self.join(graph, PassRequest(*asked)._replace(start=share), alone=True)
                 readings.callback(reading.close)
                 waiting.append((reading.pieces(), collections.deque()))
             while waiting:
@@ -46,13 +47,15 @@ class _InTurnStage(DistributeStage):
 
 def classes_sent(dataset: Dataset) -> tuple[type, ...]:
     """Those that travelled by value. Their instances come back whole only if a graph names them."""
-    reader = dataset._graph[-1]._reader  # type: ignore[attr-defined]
-    return tuple(reader.registered.leaves.classes.values()) if reader and reader.registered else ()
+    stage = dataset._graph[-1]
+    assert isinstance(stage, Distribute)
+    registered = stage.reader.get().registered
+    return tuple(registered.leaves.classes.values()) if registered else ()
 
 
 def in_turn(dataset: Dataset, cluster: Cluster, workers: int, first: int) -> Dataset:
     """As `distribute(cluster, policy="hint")`, in turns that begin with worker `first`."""
-    usual = dataset.distribute(cluster, policy="hint")._graph[-1]
-    params = {**usual.params, "turns": [(first + step) % workers for step in range(workers)]}
-    stage = _InTurnStage("distribute", params, kind="remote", shown=str(workers), count=0)
-    return dataset._then(stage)
+    reader = partial(_InTurnReader, [(first + step) % workers for step in range(workers)])
+    return dataset._then(
+        Distribute(DistributeOptions(cluster, "hint"), False, reader, str(workers))
+    )

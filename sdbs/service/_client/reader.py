@@ -1,18 +1,19 @@
-"""The `distribute` stage: a source, to the engine, whose elements come from a cluster."""
+"""Checks a `distribute`, and reads its elements from the cluster."""
 
 import contextlib
-import os
 import reprlib
 import secrets
 import threading
 import weakref
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from functools import partial
 from typing import Any, NamedTuple
 
 from sdbs import _arguments, _core
 from sdbs._fingerprint.fingerprint import Fingerprint
-from sdbs._graph import Description, Graph, Stage, bind, subgraph_start
+from sdbs._graph import Graph, bind, subgraph
+from sdbs._ops.distribute import Distribute, DistributeOptions
+from sdbs._ops.shard import Shard
 from sdbs._sharding import POLICIES, resolve, rewrite
 from sdbs.service._client.cluster import MAX_WORKERS, Cluster, LocalCluster
 from sdbs.service._client.session import Reading, Session
@@ -71,76 +72,54 @@ def distribute_stage(
     consumer: int | None = None,
     broadcast: bool = False,
     target: str = "any",
-) -> "DistributeStage":
+    make_reader: "Callable[[DistributeOptions], Reader] | None" = None,
+) -> Distribute:
     """Check the arguments, and that `graph` can be divided as they say."""
     _arguments.choice("policy", policy, ("dynamic", *POLICIES))
     _arguments.choice("target", target, ("any", "local"))
     sharing = _sharing(job, consumers, consumer, bool(broadcast))
     cluster = _checked_cluster(cluster, job)
-    if any(stage.op == "distribute" for stage in graph):
+    if any(isinstance(stage, Distribute) for stage in graph):
         raise ValueError("this dataset is already distributed: keep only the last distribute()")
 
     def plan_of(index: int) -> _core.Plan:
-        subgraph = graph[subgraph_start(graph, index) : index + 1]
-        return bind(resolve(subgraph, discover=False).graph, running=False)
+        return bind(resolve(subgraph(graph, index), discover=False).graph, running=False)
 
     if policy == "dynamic":
         cuts.check(graph, plan_of)
     elif policy != "off":
         rewrite(resolve(graph, discover=False).graph, policy, 1, 0)
     ordered = policy == "dynamic" and sharing != Sharing.DIVIDED and plan_of(len(graph) - 1).indexed
-    params = {
-        "cluster": cluster,
-        "policy": policy,
-        "job": job,
-        "consumers": consumers and int(consumers),
-        "consumer": consumer and int(consumer),
-        "broadcast": bool(broadcast),
-        "target": target,
-    }
+    if consumers is not None and consumer is not None:
+        consumers, consumer = int(consumers), int(consumer)
+    options = DistributeOptions(cluster, policy, job, consumers, consumer, bool(broadcast), target)
     shown = [cluster.address if isinstance(cluster, Cluster) else str(cluster)]
     shown += [f"policy={policy!r}"] * (policy != "dynamic") + [f"job={job!r}"] * bool(job)
-    count = int(consumers or 1) if ordered else 0
-    stage = DistributeStage(
-        "distribute", params, kind="remote", shown=", ".join(shown), count=count, shared=bool(job)
-    )
-    stage.sharing = sharing
-    return stage
+    return Distribute(options, ordered, make_reader or Reader, ", ".join(shown))
 
 
 class _Registered(NamedTuple):
     """A graph, as the cluster has it. It is sent once, however many epochs run."""
 
     graph: Graph
-    likeness: list[Any]
+    signature: list[Any]
     name: str
     leaves: Leaves
 
 
-class _Reader:
-    """What one stage has running in one process."""
+class PassRequest(NamedTuple):
+    """What the engine asks of a `distribute`: what a worker needs to yield its input's elements."""
 
-    def __init__(self, cluster: Cluster | int) -> None:
-        self.id = secrets.token_hex(8)
-        self.process = os.getpid()
-        self.lock = threading.Lock()
-        self.cluster = cluster
-        self.registered: _Registered | None = None
-        self._session: Session | None = None
-
-    def session(self) -> Session:
-        if not isinstance(self.cluster, Cluster):
-            self.cluster = LocalCluster(self.cluster)
-        session = self.cluster._session()
-        if session is not self._session:
-            self._session = session
-            weakref.finalize(self, session.tell, "forget", session.id, self.id).atexit = False
-        return session
+    epoch: int
+    epoch_key: int
+    start: int
+    length: int  # of the input, if that is indexed
+    random_before: int  # how many random stages come before the input, in the whole graph
 
 
-def _likeness(graph: Graph, length: int) -> list[Any]:
-    """Tells when a stage's input has changed. Shards are made anew at each pass."""
-    return [length, *(stage._description.get("shard", id(stage)) for stage in graph)]
+def _signature(graph: Graph, length: int) -> list[Any]:
+    """Differs if a stage's input has changed. Shards count by value: each pass makes new ones."""
+    return [length, *(s.numbers if isinstance(s, Shard) else id(s) for s in graph)]
 
 
 def _name_of(graph: Graph, job: str | None) -> str:
@@ -148,75 +127,67 @@ def _name_of(graph: Graph, job: str | None) -> str:
     return secrets.token_hex(8) if job is None else f"{job}/{Fingerprint(graph).digits}"
 
 
-class DistributeStage(Stage):
-    sharing: Sharing
-    _reader: _Reader | None = None
+class Reader:
+    """What one `distribute` has running in one process. Each `graph` is its resolved input."""
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_reader"}
+    def __init__(self, options: DistributeOptions) -> None:
+        self.registered: _Registered | None = None
+        self._options = options
+        self._id = secrets.token_hex(8)
+        self._lock = threading.Lock()
+        self._cluster = options.cluster
+        self._session: Session | None = None
 
-    def _describe(self, graph: Graph, index: int, running: bool) -> Description:
-        if running and not (self._reader and self._reader.process == os.getpid()):
-            self._reader = _Reader(self.params["cluster"])
-        return {**self._description, "function": partial(self._rows, graph, index)}
+    def _open_session(self) -> Session:
+        if not isinstance(self._cluster, Cluster):
+            self._cluster = LocalCluster(self._cluster)
+        session = self._cluster._session()
+        if session is not self._session:
+            self._session = session
+            weakref.finalize(self, session.tell, "forget", session.id, self._id).atexit = False
+        return session
 
-    def _renew(self) -> None:
-        if self._reader:
-            self._reader.registered = None
+    def rows(self, graph: Graph, *asked: int) -> Generator[Any, None, None]:
+        """Lists of elements and of their origins. Empty ones let the engine see a close.
 
-    def _rows(self, graph: Graph, index: int, *occasion: int) -> Generator[Any, None, None]:
-        """Lists of elements and of their origins. Empty ones let the engine see a close."""
-        reading = self.join(graph[subgraph_start(graph, index) : index], *occasion)
-        with contextlib.closing(reading):
+        The engine calls this with the fields of a `PassRequest`.
+        """
+        with contextlib.closing(self.join(graph, PassRequest(*asked))) as reading:
             for piece in reading.pieces():
                 yield piece[:2] if piece else ([], [])
                 del piece
 
-    def join(
-        self,
-        graph: Graph,
-        epoch: int,
-        turn: int,
-        start: int,
-        length: int,
-        random_before: int,
-        *,
-        alone: bool = False,
-    ) -> Reading:
-        """Begin to read one epoch of `graph`, which is resolved and has `length` if indexed."""
-        reader, policy, job = self._reader, self.params["policy"], self.params["job"]
-        assert reader
-        consumers = self.params["consumers"] or 1
+    def join(self, graph: Graph, asked: PassRequest, *, alone: bool = False) -> Reading:
+        """Begin to read one epoch."""
+        _, policy, job, consumers, consumer, broadcast, target = self._options
+        sharing = _sharing(job, consumers, consumer, broadcast)
         whole, splits, stop = cuts.runs_whole(graph, policy), None, None
         if policy == "dynamic" and bind(graph, running=False).indexed:
-            stop = length
+            stop = asked.length
         elif policy == "dynamic" or whole:
             splits = cuts.Splits(graph, whole=whole)
             stop = splits.count
-        with reader.lock:
-            session = reader.session()
+        with self._lock:
+            session = self._open_session()
             pack = partial(shipping.pack, graph, shares_files=session.transport.shares_files)
-            packed, known = None, reader.registered
-            if not known or known.likeness != _likeness(graph, length):
+            packed, known, signature = None, self.registered, _signature(graph, asked.length)
+            if not known or known.signature != signature:
                 packed = pack()
-                name, leaves = _name_of(graph, job), Leaves(packed.classes)
-                known = _Registered(graph, _likeness(graph, length), name, leaves)
+                known = _Registered(graph, signature, _name_of(graph, job), Leaves(packed.classes))
             request = Request(
                 session=session.id,
-                reader=reader.id,
+                reader=self._id,
                 machine=session.transport.machine,
                 job=job,
-                terms=Terms(
-                    known.name, policy, self.sharing, consumers, self.params["target"] == "local"
-                ),
-                seat=self.params["consumer"] or 0,
-                epoch=epoch,
-                turn=turn,
-                random_before=random_before,
-                start=start * consumers,
+                terms=Terms(known.name, policy, sharing, consumers or 1, target == "local"),
+                seat=consumer or 0,
+                epoch=asked.epoch,
+                turn=asked.epoch_key,
+                random_before=asked.random_before,
+                start=asked.start * (consumers or 1),
                 stop=stop,
                 split_size=int(stop is None or splits is not None),
                 alone=alone,
             )
-            reader.registered = known
+            self.registered = known
             return Reading(session, request, known.leaves, splits, lambda: (packed or pack()).parts)

@@ -10,11 +10,15 @@ from typing import NamedTuple
 
 from sdbs import _arguments, _core
 from sdbs._errors import ShardError
-from sdbs._graph import Description, Graph, Stage, describe, subgraph_start
+from sdbs._graph import Graph, describe, input_indices, subgraph_start
+from sdbs._ops.concatenate import Concatenate
+from sdbs._ops.from_generator import FromGenerator
+from sdbs._ops.skip import Skip
+from sdbs._ops.stage import Description, SplitSize, Stage
+from sdbs._ops.take import Take
 
 _SPLITS = 256  # what a cut aims for: enough to balance, few enough to cost nothing
 _MOST_POSITIONS = 4096  # in one split, unless its batches or its shuffle need more
-_FULL_BATCHES = 8  # for each short one at a split's end
 
 
 class Cut(NamedTuple):
@@ -26,42 +30,25 @@ class Cut(NamedTuple):
     def size(self) -> int:
         if self.length is None:
             return 1
-        needed = rows = 1
+        size = SplitSize()
         for stage in self.later:
-            described = stage._description
-            if described.get("files"):
-                return int(described["count"])  # as many files as are read in turn
-            if described["kind"] == "expand":
-                break
-            if stage.op == "batch":
-                rows *= described["count"]
-                needed = max(needed, _FULL_BATCHES * rows)
-            elif stage.op == "shuffle":
-                needed = max(needed, described["count"] * rows)
-        return max(needed, min(math.ceil(self.length / _SPLITS), _MOST_POSITIONS))
+            size = size if size.final else stage.split_size(size)
+        if size.exact:
+            return size.least
+        return max(size.least, min(math.ceil(self.length / _SPLITS), _MOST_POSITIONS))
 
     @property
     def splits(self) -> int:
         return 1 if self.length is None else -(-self.length // self.size)
 
 
-def _changes_meaning(stage: Stage) -> str | None:
-    """What to call a stage that would give another result if it ran once for each split."""
-    if stage.op == "batch" and stage.params["drop_remainder"]:
-        return f"{stage} with drop_remainder"
-    if stage.op == "auto_shard" and stage.params["remainder"] in ("drop", "pad"):
-        return f"auto_shard(remainder={stage.params['remainder']!r})"
-    return str(stage) if stage.op in ("take", "skip", "repeat", "shard") else None
-
-
 def _find(graph: Graph, index: int, plan_of: Callable[[int], _core.Plan]) -> list[Cut]:
     stage, plan = graph[index], plan_of(index)
     if plan.indexed:
         return [Cut(index, _arguments.MAX_LENGTH if plan.length is None else plan.length)]
-    if stage.op == "concatenate":
-        second = subgraph_start(graph, index - 1)
-        return _find(graph, second - 1, plan_of) + _find(graph, index - 1, plan_of)
-    cuts = _find(graph, index - 1, plan_of) if stage._inputs == 1 else []
+    if isinstance(stage, Concatenate):
+        return [cut for each in input_indices(graph, index) for cut in _find(graph, each, plan_of)]
+    cuts = _find(graph, index - 1, plan_of) if stage.inputs == 1 else []
     if len(cuts) < 2 and all(cut.length is None for cut in cuts):
         return [Cut(index, None)]
     return [cut._replace(later=(*cut.later, stage)) for cut in cuts]
@@ -70,11 +57,12 @@ def _find(graph: Graph, index: int, plan_of: Callable[[int], _core.Plan]) -> lis
 def check(graph: Graph, plan_of: Callable[[int], _core.Plan]) -> None:
     """Refuse a graph, as it was written, that splits would change. `plan_of` binds a subgraph."""
     for cut in _find(graph, len(graph) - 1, plan_of):
-        for name in filter(None, map(_changes_meaning, cut.later)):
-            raise ShardError(
-                f'under policy "dynamic", {name} would apply to each split of the stream, not to '
-                "the whole: move it after distribute()"
-            )
+        for stage in cut.later:
+            if not stage.runs_per_split:
+                raise ShardError(
+                    f'under policy "dynamic", {stage.split_refusal_name()} would apply to each '
+                    "split of the stream, not to the whole: move it after distribute()"
+                )
 
 
 class Splits:
@@ -108,16 +96,15 @@ class Splits:
     def descriptions(self, number: int) -> tuple[Description, ...]:
         """Those of the graph, narrowed to one split. That changes no origin and no random key."""
         own, start = self._locate(number)
-        narrowed = list(self._descriptions)
-        for cut in reversed(self._cuts):
-            if cut is not own:
-                steps = {"take": 0}
-            else:
-                steps = {} if cut.length is None else {"skip": start, "take": cut.size}
-            narrowed[cut.index + 1 : cut.index + 1] = (
-                Stage(op, {}, count=count)._description for op, count in steps.items()
-            )
-        return tuple(narrowed)
+        nothing = describe((Take(0),), running=False)
+        steps = () if own.length is None else (Skip(start), Take(own.size))
+        narrowed: list[Description] = []
+        done = 0
+        for cut in self._cuts:
+            narrowed += self._descriptions[done : cut.index + 1]
+            narrowed += describe(steps, running=False) if cut is own else nothing
+            done = cut.index + 1
+        return (*narrowed, *self._descriptions[done:])
 
 
 def name_positions(start: int, stop: int) -> str:
@@ -126,5 +113,5 @@ def name_positions(start: int, stop: int) -> str:
 
 def runs_whole(graph: Graph, policy: str) -> bool:
     """Whether one worker must run it all: each call of a generator may yield something else."""
-    has_generator = any(stage.op == "from_generator" for stage in graph)
+    has_generator = any(isinstance(stage, FromGenerator) for stage in graph)
     return has_generator and policy in ("data", "file_or_data")

@@ -13,14 +13,13 @@ import xxhash
 
 from sdbs import _core
 from sdbs._errors import AbortedError, ServiceError
-from sdbs._graph import Graph, bind, describe
+from sdbs._graph import Graph, bind, describe, most_threads
 from sdbs._sharding import rewrite
 from sdbs.service._common import cuts
 from sdbs.service._common.leaves import Leaves
 from sdbs.service._common.messages import Mark, Order, Setup
 
 _REPLAY_STEP = 64
-_COUNTING = "from_generator", "flat_map", "unbatch"  # their origins say nothing of their order
 
 
 class Made(NamedTuple):
@@ -109,7 +108,7 @@ class Runner:
     def __init__(self, graph: Graph, leaves: Leaves, setup: Setup) -> None:
         self._graph, self._leaves, self._setup = graph, leaves, setup
         # One process takes one core, unless a function was given threads, as for slow storage.
-        threads = max(stage.params.get("threads") or 0 for stage in graph)
+        threads = most_threads(graph)
         self._threads = threads if threads > 1 else 0
         self._buffers = leaves.buffers
         self._streams: dict[int, _Stream] = {}  # by split
@@ -171,6 +170,6 @@ class Runner:
         _seed_globals(setup.seed, order.start)
         if plan.indexed:
             return _IndexedShare(self._start(plan, start=order.offset), order.offset)
-        counted = any(stage.op in _COUNTING for stage in graph)
+        counted = any(stage.origins_only_count for stage in graph)
         checked = counted and setup.seed is not None  # a share read alone checks itself
         return _Stream(self._start(plan), self._leaves if checked else None)

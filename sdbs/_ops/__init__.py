@@ -1,0 +1,1 @@
+"""A subclass of `Stage` for each operation, one to a file. Start with stage.py."""

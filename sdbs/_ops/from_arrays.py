@@ -1,0 +1,44 @@
+"""`sdbs.from_arrays`."""
+
+from typing import Any
+
+from sdbs._graph import Context
+from sdbs._ops.stage import Count, Description, Stage, Varies, no_files
+
+
+class FromArrays(Stage):
+    op = "from_arrays"
+    inputs = 0
+    varies_by_epoch = Varies.NOTHING
+    changes_count = Count.BY_LENGTH
+    runs_per_split = True
+    keeps_position = False
+    files = no_files
+    holds_only_data = True
+
+    def __init__(
+        self, arrays: Any, length: int, places: bytes | None = None, label: str = ""
+    ) -> None:
+        """`places` holds `length` int64 row numbers, all in range, to yield instead of all."""
+        self.arrays = arrays
+        self.length = length
+        self._places = places
+        self._label = label
+
+    @property
+    def params(self) -> dict[str, Any]:
+        return {"arrays": self.arrays}
+
+    def arguments(self) -> str:
+        return self._label or f"{self.length} rows"
+
+    def order_fields(self) -> tuple[int | str, ...]:
+        return (self.length,)
+
+    def identity(self) -> dict[str, Any]:
+        rows = {"step": 1} if self._places is None else {"places": self._places}
+        return {"arrays": self.arrays, "count": self.length, **rows, "kind": "table", "inputs": 0}
+
+    def for_core(self, context: Context) -> Description:
+        rows = {"step": 1} if self._places is None else {"places": self._places}
+        return {"kind": "table", "arrays": self.arrays, "count": self.length, **rows}

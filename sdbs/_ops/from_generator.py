@@ -1,0 +1,37 @@
+"""`sdbs.from_generator`."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from sdbs._graph import Context
+from sdbs._ops.stage import Count, Description, Stage, Varies, function_name, no_files
+
+
+class FromGenerator(Stage):
+    op = "from_generator"
+    inputs = 0
+    varies_by_epoch = Varies.NOTHING
+    changes_count = Count.BY_CONTENT
+    runs_per_split = False
+    keeps_position = False
+    files = no_files
+    calls_python = True
+
+    def __init__(self, fn: Callable[[], Iterable[Any]]) -> None:
+        self.fn = fn
+
+    @property
+    def params(self) -> dict[str, Any]:
+        return {"fn": self.fn}
+
+    def arguments(self) -> str:
+        return function_name(self.fn)
+
+    def order_fields(self) -> tuple[int | str, ...]:
+        return (1,)  # how many iterators are read in turn
+
+    def identity(self) -> dict[str, Any]:
+        return {"fn": self.fn, "function": self.fn, "count": 1, "kind": "expand", "inputs": 0}
+
+    def for_core(self, context: Context) -> Description:
+        return {"kind": "expand", "function": self.fn, "count": 1}

@@ -1,0 +1,71 @@
+"""`sdbs.from_sequence`."""
+
+import os
+from collections.abc import Iterable
+from typing import Any
+
+from sdbs import _core
+from sdbs._graph import Context
+from sdbs._ops.stage import Count, Description, Stage, Varies
+
+
+def _is_file(item: object) -> bool:
+    return isinstance(item, os.PathLike) or (isinstance(item, str) and os.path.isfile(item))
+
+
+class FromSequence(Stage):
+    op = "from_sequence"
+    inputs = 0
+    varies_by_epoch = Varies.NOTHING
+    changes_count = Count.BY_LENGTH
+    runs_per_split = True
+    keeps_position = False
+    calls_python = True
+    runs_in_parallel = True
+
+    def __init__(self, obj: Any, threads: int | None) -> None:
+        self.obj = obj
+        self.threads = threads
+        self._limiter = None if threads is None else _core.Limiter(threads)
+
+    @property
+    def params(self) -> dict[str, Any]:
+        return {"obj": self.obj, "threads": self.threads}
+
+    def arguments(self) -> str:
+        return type(self.obj).__name__
+
+    def order_fields(self) -> tuple[int | str, ...]:
+        return (len(self.obj),)
+
+    def files(self, context: Context) -> Iterable[str]:
+        items = self.obj
+        if isinstance(items, list | tuple) and items and _is_file(items[0]):
+            return [os.fsdecode(item) for item in items if isinstance(item, str | os.PathLike)]
+        return ()
+
+    def identity(self) -> dict[str, Any]:
+        # The length may come from something that a fingerprint cannot see, such as a folder.
+        return {
+            "obj": self.obj,
+            "function": self.obj,
+            "kind": "sequence",
+            "inputs": 0,
+            "count": len(self.obj),
+        }
+
+    def for_core(self, context: Context) -> Description:
+        return {
+            "kind": "sequence",
+            "function": self.obj,
+            "count": len(self.obj),  # a list may have grown since the last pass
+            "limiter": self._limiter,
+            "instant": self.holds_only_data,
+        }
+
+    @property
+    def holds_only_data(self) -> bool:
+        return type(self.obj) in (list, tuple)
+
+    def watched_collection(self) -> list[Any] | dict[Any, Any] | None:
+        return self.obj if type(self.obj) in (list, dict) else None

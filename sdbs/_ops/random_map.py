@@ -1,0 +1,53 @@
+"""`Dataset.random_map`."""
+
+from collections.abc import Callable
+from typing import Any
+
+from sdbs import _core
+from sdbs._graph import Context
+from sdbs._ops.stage import Count, Description, Stage, Varies, function_name, no_files
+
+
+class RandomMap(Stage):
+    op = "random_map"
+    inputs = 1
+    varies_by_epoch = Varies.DRAWS
+    changes_count = Count.SAME
+    runs_per_split = True
+    keeps_position = True
+    files = no_files
+    calls_python = True
+    runs_in_parallel = True
+
+    def __init__(self, fn: Callable[[Any, Any], Any], seed: int, threads: int | None) -> None:
+        self.fn = fn
+        self.seed = seed
+        self.threads = threads
+        self._limiter = None if threads is None else _core.Limiter(threads)
+
+    @property
+    def params(self) -> dict[str, Any]:
+        return {"fn": self.fn, "seed": self.seed, "threads": self.threads}
+
+    def arguments(self) -> str:
+        return function_name(self.fn)
+
+    def order_fields(self) -> tuple[int | str, ...]:
+        return (self.seed,)
+
+    def identity(self) -> dict[str, Any]:
+        return {
+            "fn": self.fn,
+            "seed": self.seed,
+            "function": self.fn,
+            "kind": "random_map",
+            "inputs": 1,
+        }
+
+    def for_core(self, context: Context) -> Description:
+        return {
+            "kind": "random_map",
+            "function": self.fn,
+            "limiter": self._limiter,
+            "seed": self.seed,
+        }
