@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from sdbs import _core
 from sdbs._cache import schema
-from sdbs._fingerprint import fingerprint
+from sdbs._fingerprint.fingerprint import Fingerprint, Hashes, differing, keep_fingerprints
 from sdbs._fingerprint.settings import Names
 from sdbs._graph import Graph, bind, most_threads
 from sdbs._machine import usable_cpus
@@ -18,43 +18,47 @@ from sdbs._machine import usable_cpus
 UNCACHED = "Rows that it does not have are computed each time"
 
 
-class _Terms(NamedTuple):
+class _BuildOptions(NamedTuple):
     threads: int | None = None
     report: Callable[[int], object] | None = None
 
 
-_terms = contextvars.ContextVar("the terms of a cache's build", default=_Terms())  # noqa: B039
+_build_options = contextvars.ContextVar("build options", default=_BuildOptions())  # noqa: B039
 
 
 @contextlib.contextmanager
 def building(threads: int | None, report: Callable[[int], object] | None = None) -> Iterator[None]:
-    """Set how the streams that this thread binds to run are built into their caches.
+    """Set how caches of streams are built, when this thread binds a graph to run.
 
     `report` gets the number of rows built so far, in this thread, about twenty times a second or
     more. It is not called while another process builds: `cache_stats().rows` counts those too.
     """
-    token = _terms.set(_Terms(threads, report))
+    token = _build_options.set(_BuildOptions(threads, report))
     try:
         yield
     finally:
-        _terms.reset(token)
+        _build_options.reset(token)
 
 
 class Filling:
-    """One binding of a cache to run: see csrc/binding/cache/fill.c."""
+    """What csrc/binding/cache/fill.c calls while one plan stores rows in one cache.
+
+    Rows must fit the fingerprint, so this watches for the user changing something that the
+    functions read. What the functions change themselves, such as a counter, is allowed.
+    """
 
     def __init__(
-        self, store: _core.CacheStore, taken: fingerprint.Fingerprint, announces_spill: bool
+        self, store: _core.CacheStore, fingerprint: Fingerprint, announces_spill: bool
     ) -> None:
         self.store = store
         self.settled = False
-        self._taken = taken
+        self._fingerprint = fingerprint
         self._announces_spill = announces_spill
         self._lock = threading.Lock()
         self._known: Any = None  # the schema, with what this process has learnt of its Nones
-        self._begun = self._forgiven = self._computed = self._edited = self._pure = False
-        self._at_first: fingerprint.Places = {}
-        self._own: set[tuple[int, Names]] = set()  # what changed as the functions first ran
+        self._begun = self._accepted = self._computed = self._edited = self._pure = False
+        self._hashes_at_start: Hashes = {}
+        self._own_changes: set[tuple[int, Names]] = set()  # what changed as the functions first ran
 
     def schema_of(self, element: Any) -> bytes:
         return schema.text(element)
@@ -69,46 +73,52 @@ class Filling:
         with self._lock:
             if self._begun:
                 return
-            name, self._at_first = self._taken.settings.early_edit(), self._taken.glance()
+            name, self._hashes_at_start = (
+                self._fingerprint.settings.early_edit(),
+                self._fingerprint.quick_hashes(),
+            )
             self._begun = True
         if name:
             self._note_edit(name, "the rows after that are")
 
     def may_store(self) -> bool:
         """Called once rows have been computed, and before they are stored."""
-        if not self._forgiven:
-            self._forgive()
+        if not self._accepted:
+            self._accept_own_changes()
         self._computed = True
-        if not self._edited and (name := self._taken.settings.quick_edit()):
+        if not self._edited and (name := self._fingerprint.settings.quick_edit()):
             self._note_edit(name, "the rows after that are")
         return not self._edited
 
-    def _forgive(self) -> None:
+    def _accept_own_changes(self) -> None:
         with self._lock:
-            if not self._forgiven:
-                self._taken.settings.forgive()
-                if self._at_first:
-                    self._own.update(fingerprint.differing(self._at_first, self._taken.glance()))
-            self._forgiven, self._at_first = True, {}
+            if not self._accepted:
+                self._fingerprint.settings.accept_own_changes()
+                if self._hashes_at_start:
+                    self._own_changes.update(
+                        differing(self._hashes_at_start, self._fingerprint.quick_hashes())
+                    )
+            self._accepted, self._hashes_at_start = True, {}
 
     def settle(self) -> None:
         """Called when a pass ends: whatever changes from now on is the user's edit."""
         computed, self._computed, self.settled = self._computed, False, True
-        settings = self._taken.settings
+        settings = self._fingerprint.settings
         if not computed or self._pure:
             return
-        changes, places = self._taken.changes()
+        changes, hashes_by_name = self._fingerprint.changes()
         if not changes:
             self._pure = True  # a worker of the service runs many short passes on one binding
             return
         noticed = self._edited or settings.quick_edit()
-        # What nothing shows to be the functions' doing is the user's, who waits during a build.
-        edits = (" -> ".join(at[1]) for at in places if at not in self._own)
+        # A change that the functions are not known to have made counts as the user's edit. During a
+        # stream's build `begin` is not called, and the user is waiting and can edit nothing.
+        edits = (" -> ".join(at[1]) for at in hashes_by_name if at not in self._own_changes)
         if name := settings.slow_edit() or (self._begun and not noticed and next(edits, None)):
             self.store.discard()
             self._note_edit(name, "its rows are")
         elif not noticed:
-            fingerprint.overlook(changes)
+            keep_fingerprints(changes)
 
     def _note_edit(self, name: str, rows: str) -> None:
         self._edited = True
@@ -141,7 +151,7 @@ class Filling:
 
     def build(self, stream: Graph) -> None:
         """Store all of a stream. On failure the caller unlocks the store, for the next in line."""
-        threads, report = _terms.get()
+        threads, report = _build_options.get()
         # The machine's other ranks are waiting for these rows.
         count = max(usable_cpus(shared=False), most_threads(stream)) if threads is None else threads
         for stage in stream:

@@ -109,7 +109,7 @@ def _open_temporary(place: Place, fingerprint: str, label: str, length: int) -> 
 def open_store(
     place: Place, fingerprint: str, label: str, length: int, *, shared: bool
 ) -> _core.CacheStore:
-    """For a stream this waits until it is built, or until it is this store's turn to build it."""
+    """For a stream this waits until it is built, or until this process may build it."""
     try:
         if place.path:
             os.makedirs(place.path, exist_ok=True)

@@ -35,14 +35,16 @@ class Opener:
         self._secret = secrets.token_hex()
         self._unknown: dict[int, object] = {}
 
-    def _digits(self, taken: Fingerprint) -> str:
-        if not taken.unknown:
-            return taken.digits
+    def _digits(self, fingerprint: Fingerprint) -> str:
+        if not fingerprint.unknown:
+            return fingerprint.digits
         if self._place.path:
-            raise ValueError(_cannot_read(taken, "cache(path) could not tell when it changes"))
-        ids = [id(thing) for _, thing in taken.unknown]
-        self._unknown.update((id(thing), thing) for _, thing in taken.unknown)
-        return xxhash.xxh3_128_hexdigest(f"{taken.digits} {self._secret} {ids}".encode())
+            raise ValueError(
+                _cannot_read(fingerprint, "cache(path) could not tell when it changes")
+            )
+        ids = [id(thing) for _, thing in fingerprint.unknown]
+        self._unknown.update((id(thing), thing) for _, thing in fingerprint.unknown)
+        return xxhash.xxh3_128_hexdigest(f"{fingerprint.digits} {self._secret} {ids}".encode())
 
     def _length(self, source: Graph) -> int:
         if self._of_stream:
@@ -57,20 +59,22 @@ class Opener:
 
     def _open(self, graph: Graph) -> Filling | None:
         source = graph[:-1]
-        length, taken = self._length(source), Fingerprint(graph)
-        digits = self._digits(taken)
+        length, fingerprint = self._length(source), Fingerprint(graph)
+        digits = self._digits(fingerprint)
         store = self._store
         if not (store and self._store_digits == digits and store.is_current()):
             if self._no_room == digits:
                 return None
             self._store = store = None  # so that it can give way to the new one
             self._store_digits = digits
-            if taken.unknown and discover_rank()[0] > 1:
-                warnings.warn(_cannot_read(taken, "each rank keeps its own cache"), stacklevel=1)
+            if fingerprint.unknown and discover_rank()[0] > 1:
+                warnings.warn(
+                    _cannot_read(fingerprint, "each rank keeps its own cache"), stacklevel=1
+                )
             label = " -> ".join(stage.name for stage in source)
             try:
                 store = folders.open_store(
-                    self._place, digits, label, length, shared=not taken.unknown
+                    self._place, digits, label, length, shared=not fingerprint.unknown
                 )
             except CacheFullError as error:
                 if self._of_stream:
@@ -78,7 +82,7 @@ class Opener:
                 self._no_room = digits
                 warnings.warn(f"{error}. {UNCACHED}", stacklevel=1)
                 return None
-        filling = Filling(store, taken, self._place.spill is True)
+        filling = Filling(store, fingerprint, self._place.spill is True)
         if store.describe()["building"]:
             try:
                 with folders.unlocked_on_failure(store):
@@ -106,8 +110,8 @@ class Opener:
         return stats.CacheStats("full" if self._no_room == digits else "building", digits)
 
 
-def _cannot_read(taken: Fingerprint, consequence: str) -> str:
+def _cannot_read(fingerprint: Fingerprint, consequence: str) -> str:
     return (
-        f"sdbs cannot fingerprint {taken.unknown[0][0]}, so {consequence}: pass key=, as in "
+        f"sdbs cannot fingerprint {fingerprint.unknown[0][0]}, so {consequence}: pass key=, as in "
         'key="v1", and change it whenever that object would give other rows'
     )

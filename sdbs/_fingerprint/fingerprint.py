@@ -16,41 +16,46 @@ from sdbs._ops.distribute import Distribute
 
 _MOST_REMEMBERED = 256
 
-# For each stage's index and chain of names: see Trace.
-Places = dict[tuple[int, Names], int]
+# A hash for each variable or attribute, by its stage's index and the names that lead to it.
+Hashes = dict[tuple[int, Names], int]
 
 
-class _Reading(NamedTuple):
+class _StageDigest(NamedTuple):
     """One stage at one moment."""
 
     digest: bytes
-    unknown: list[tuple[str, object]]  # in words, and the object
+    unknown: list[tuple[str, object]]  # what could not be read: in words, and the object
 
     def identity(self) -> tuple[object, ...]:
         return (self.digest, *(id(thing) for _, thing in self.unknown))
 
 
-# What a stage's own functions left behind them in a pass (a counter, a memo), and what the stage
-# was before. The first is held so that the ids in its identity stay its own.
-_left_by_passes: collections.OrderedDict[object, tuple[_Reading, _Reading]] = (
+# A function may change its own counter or memo during a pass, and should still find its cache in
+# the next. This maps the stage as the pass left it to (that same digest, the digest from before).
+# The first is held so that no other object gets one of the ids in its key.
+_changed_by_own_code: collections.OrderedDict[object, tuple[_StageDigest, _StageDigest]] = (
     collections.OrderedDict()
 )
 
 
-def _read(graph: Graph, settings: Settings, brief: bool = False) -> tuple[list[_Reading], Places]:
+def _read(
+    graph: Graph, settings: Settings, brief: bool = False
+) -> tuple[list[_StageDigest], Hashes]:
     """A brief reading leaves out the stages that only hold data."""
     readings = []
-    places: Places = {}
+    hashes_by_name: Hashes = {}
     for index, stage in enumerate(graph):
         if brief and stage.holds_only_data:
             continue
         trace = Trace((stage.op, stage.identity()), stage.name, settings, brief)
-        readings.append(_Reading(trace.digest, trace.unknown))
-        places.update(((index, names), value) for names, value in trace.places.items())
-    return readings, places
+        readings.append(_StageDigest(trace.digest, trace.unknown))
+        hashes_by_name.update(
+            ((index, names), value) for names, value in trace.hashes_by_name.items()
+        )
+    return readings, hashes_by_name
 
 
-def _sources(modules: set[Any]) -> list[bytes]:
+def _module_digests(modules: set[Any]) -> list[bytes]:
     """Workers import the user's modules from their files, which may differ from what is here."""
     own = (name for name in modules & sys.modules.keys() if not packages.version(name))
     paths = (getattr(sys.modules[name], "__file__", "") for name in own if name[:2] != "__")
@@ -59,7 +64,7 @@ def _sources(modules: set[Any]) -> list[bytes]:
 
 
 class Fingerprint:
-    """Of a resolved graph, as it is now."""
+    """The fingerprint of a resolved graph, as its code and data are now."""
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
@@ -68,17 +73,19 @@ class Fingerprint:
             for stage, context in contexts(graph, running=True)
         ]
         self.settings = Settings()
-        self._found, self._places = _read(graph, self.settings)
+        self._found, self._hashes_by_name = _read(graph, self.settings)
         for stage in graph:
             if (collection := stage.watched_collection()) is not None:
                 self.settings.note_source(stage.name, collection)
-        self.settings.narrow()
+        self.settings.select_checks()
         if any(isinstance(stage, Distribute) for stage in graph):
-            files += _sources(self.settings.modules)
-        self._readings = [_left_by_passes.get(now.identity(), (now, now))[1] for now in self._found]
+            files += _module_digests(self.settings.modules)
+        self._readings = [
+            _changed_by_own_code.get(now.identity(), (now, now))[1] for now in self._found
+        ]
         digests = (reading.digest for reading in self._readings)
         self.digits = xxhash.xxh3_128_hexdigest(b"".join([*digests, *files]))
-        # A key stands in for what cannot be read before it.
+        # With cache(key=...) the user answers for what cannot be read in the stages before it.
         keyed = {
             covered
             for index, stage in enumerate(graph)
@@ -92,39 +99,42 @@ class Fingerprint:
             for unknown in reading.unknown
         ]
 
-    def glance(self) -> Places:
+    def quick_hashes(self) -> Hashes:
+        """The hashes as they are now, without reading files or large arrays."""
         return _read(self._graph, Settings(), brief=True)[1]
 
-    def changes(self) -> tuple[list[tuple[_Reading, _Reading]], list[tuple[int, Names]]]:
+    def changes(self) -> tuple[list[tuple[_StageDigest, _StageDigest]], list[tuple[int, Names]]]:
         """What differs from when this was taken.
 
-        The stages, as each is now and as it was; and the places that their code does not write.
+        That is each changed stage's digest, now and before, and the changed names that the
+        functions' code does not write.
         """
-        latest, places = _read(self._graph, Settings())
+        latest, hashes_by_name = _read(self._graph, Settings())
         readings = zip(latest, self._found, self._readings, strict=True)
         stages = [(now, was) for now, found, was in readings if now.identity() != found.identity()]
-        return stages, self._unexplained(places)
+        return stages, self._changed_by_others(hashes_by_name)
 
-    def _unexplained(self, places: Places) -> list[tuple[int, Names]]:
-        before, written = self._places, self.settings.written | self.settings.lazy
-        changed = differing(before, places)
-        added = [at for at in places.keys() - before.keys() if at[1][-1] in written]
+    def _changed_by_others(self, hashes_by_name: Hashes) -> list[tuple[int, Names]]:
+        before, written = self._hashes_by_name, self.settings.written | self.settings.lazy
+        changed = differing(before, hashes_by_name)
+        added = [at for at in hashes_by_name.keys() - before.keys() if at[1][-1] in written]
         added += [at for at in changed if at[1][-1] in self.settings.lazy]
-        # What gained an attribute from the functions differs alike under each of its names.
+        # An object to which the functions added an attribute has a new hash under every name that
+        # leads to it. Those all change from the same old hash to the same new one.
         holders = {(index, names[:-1]) for index, names in added}
-        growth = {(before.get(at), places.get(at)) for at in holders}
-        changed = [at for at in changed if (before[at], places[at]) not in growth]
+        growth = {(before.get(at), hashes_by_name.get(at)) for at in holders}
+        changed = [at for at in changed if (before[at], hashes_by_name[at]) not in growth]
         return [at for at in changed if written.isdisjoint(at[1])]
 
 
-def differing(before: Places, after: Places) -> list[tuple[int, Names]]:
-    """A place that came or went needs no mention: what holds it differs too."""
+def differing(before: Hashes, after: Hashes) -> list[tuple[int, Names]]:
+    """The names whose hash changed. If one was added or removed, its holder's hash changed."""
     return [at for at, value in before.items() if after.get(at, value) != value]
 
 
-def overlook(changes: list[tuple[_Reading, _Reading]]) -> None:
+def keep_fingerprints(changes: list[tuple[_StageDigest, _StageDigest]]) -> None:
     """Let stages that their own functions changed keep the fingerprints that they had."""
     for now, was in changes:
-        _left_by_passes[now.identity()] = now, was
-        if len(_left_by_passes) > _MOST_REMEMBERED:
-            _left_by_passes.popitem(last=False)
+        _changed_by_own_code[now.identity()] = now, was
+        if len(_changed_by_own_code) > _MOST_REMEMBERED:
+            _changed_by_own_code.popitem(last=False)

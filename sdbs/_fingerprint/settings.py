@@ -64,7 +64,7 @@ def _same_members(collection: Any) -> Callable[[], bool]:
 
 
 class Settings:
-    """Is given all that a trace finds, is narrowed, and then watches one pass."""
+    """A trace notes all that it finds here. After `select_checks`, this watches one pass."""
 
     def __init__(self) -> None:
         self._functions: list[bytecode.Uses] = []
@@ -107,7 +107,7 @@ class Settings:
             running += [uses for name in called for uses in idle.pop(name)]
         return running
 
-    def narrow(self) -> None:
+    def select_checks(self) -> None:
         """Once all is noted, keep only the settings."""
         every = self._functions + [uses for alike in self._methods.values() for uses in alike]
         running = self._running_code()
@@ -123,7 +123,8 @@ class Settings:
         for names, owner, name, value in self._bindings:
             if name in assigned or not written.isdisjoint(names):
                 continue
-            # What the user's code never names is an installed package's, whose code is not read.
+            # A name that the user's code never reads belongs to an installed package. Its code is
+            # not read, so it may be what writes the name.
             unseen = name not in read
             holds = _still_bound(owner, name, value)
             checks.append(_Check(name, holds, int(unseen), unseen or name in assignable))
@@ -140,12 +141,12 @@ class Settings:
         self._bindings, self._contents, self._checks = [], [], []
 
     def early_edit(self) -> str | None:
-        """Before the functions first run: the name of a change that `forgive` would overlook."""
+        """Before the functions first run: a change that would later be taken for their own."""
         doubtful = (check for check in self._quick + self._slow if check.may_be_own)
         return next((check.name for check in doubtful if not check.holds()), None)
 
-    def forgive(self) -> None:
-        """After the functions first ran: what has changed by now is theirs."""
+    def accept_own_changes(self) -> None:
+        """Stop watching what changed while the functions first ran, since they changed it."""
         self._quick = [check for check in self._quick if not check.may_be_own or check.holds()]
         self._slow = [check for check in self._slow if not check.may_be_own or check.holds()]
 

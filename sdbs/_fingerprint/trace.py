@@ -111,15 +111,15 @@ def _patched(module: object, chain: tuple[str, ...]) -> object:
 class Trace:
     """The digest of an object, and what in it could not be read. `settings` gets what it finds.
 
-    `places` tells where two traces in one process differ: it has a hash of what each chain of
-    names leads to, less the parts with names of their own. A brief trace reads no file or large
-    array.
+    `hashes_by_name` tells where two traces in one process differ. For each chain of names, such as
+    ("fn", "config", "size"), it has a hash of the object there, without those of its parts that
+    have names of their own. A brief trace reads no file or large array.
     """
 
     def __init__(self, root: object, label: str, settings: Settings, brief: bool = False) -> None:
         self.unknown: list[tuple[str, object]] = []
         self.settings = settings
-        self.places: dict[Names, int] = {}
+        self.hashes_by_name: dict[Names, int] = {}
         self._brief = brief
         self._hashes: dict[int, int] = {}  # so that an object counts the same wherever it is met
         # Holds each object, so that no other gets its id.
@@ -136,7 +136,7 @@ class Trace:
         def place(label: str, value: object) -> None:
             if label:
                 names = (*self._names(), label)
-                self.places[names] = hash((self.places.get(names), value))
+                self.hashes_by_name[names] = hash((self.hashes_by_name.get(names), value))
             else:
                 hashes[-1] = hash((hashes[-1], value))
 
@@ -223,7 +223,7 @@ class Trace:
             yield key if type(key) is str else "", value
 
     def _set(self, members: Any) -> Parts:
-        """Each member is hashed as if it came first, since their order changes by the process."""
+        """Each member is hashed on its own, since a set's order differs between processes."""
         digests, known = [], len(self._seen)
         for member in list(members):
             atom = type(member) in ATOMS

@@ -20,7 +20,7 @@ from sdbs._ops.shuffle import Shuffle
 from sdbs._ops.stage import Count, Stage, Varies
 from sdbs._sharding import rewrite
 
-_NOTABLE_RIVAL = 0.25  # of the pass
+_NOTABLE_SHARE = 0.25  # a stage that computes for this share of the pass may starve the loop
 
 
 @dataclass(frozen=True)
@@ -265,7 +265,7 @@ def reassure(evidence: Evidence) -> str:
     index = max(in_python, key=evidence.computing.__getitem__, default=None)
     share = 0 if index is None else evidence.computing[index] / (evidence.duration or 1)
     has_gil = getattr(sys, "_is_gil_enabled", lambda: True)()
-    if index is None or share < _NOTABLE_RIVAL or not has_gil:
+    if index is None or share < _NOTABLE_SHARE or not has_gil:
         return "The loop is not waiting for data, so a faster pipeline would gain little."
     return (
         f"The loop is not waiting for data, but {evidence.graph[index]} computes for "

@@ -18,7 +18,7 @@ from sdbs._running.stats import LoaderStats
 from sdbs.torch import _resume
 from sdbs.torch._advice import advised
 from sdbs.torch._gather import Columns
-from sdbs.torch._listening import Listening, ListeningBatches
+from sdbs.torch._listening import EpochBatchSampler, EpochSampler
 from sdbs.torch._recipe import Recipe, index_stream
 from sdbs.torch._sampling import Order, Sampling
 from sdbs.torch._tensors import can_pin, pinner
@@ -28,8 +28,8 @@ _RECEIVING_THREADS = 2  # one takes batches from the workers while the other pin
 
 _Sample = TypeVar("_Sample", covariant=True)
 
-# A pipeline, its threads, and what the loop's own thread is still to do to each batch.
-_Leg = tuple[Dataset, int | None, Callable[[Any], Any] | None]
+# Part of an epoch: a pipeline, its threads, and what the loop's thread then does to each batch.
+_Part = tuple[Dataset, int | None, Callable[[Any], Any] | None]
 
 
 def _refuse(dataset: Any, timeout: float, context: Any) -> None:
@@ -150,7 +150,7 @@ class DataLoader(Generic[_Sample]):
         """The sampler that was given, or the default one."""
         options = self._options
         if self._own_sampler and (options.batch_sampler is None or not self._own_batches):
-            return Listening(options.sampler, self._move_to)
+            return EpochSampler(options.sampler, self._move_to)
         return options.sampler
 
     @property
@@ -159,7 +159,7 @@ class DataLoader(Generic[_Sample]):
         options = self._options
         if options.batch_sampler is None or not self._own_batches:
             return options.batch_sampler
-        return ListeningBatches(options.batch_sampler, self._move_to)
+        return EpochBatchSampler(options.batch_sampler, self._move_to)
 
     @property
     def epoch(self) -> int:
@@ -251,19 +251,19 @@ class DataLoader(Generic[_Sample]):
         whole = bool(columns or options.num_workers) and not recipe.iterable
         sampling = Sampling(options)
         order = place.begin(sampling, whole=whole, seeds=seeds)
-        legs: Iterable[_Leg]
+        parts: Iterable[_Part]
         if columns:
-            legs = [self._gathered(columns, recipe, order)]
+            parts = [self._gathered(columns, recipe, order)]
         elif options.num_workers:
-            parts = self._workers.pipelines(recipe, options, order, place)
-            legs = ((pipeline, _RECEIVING_THREADS, None) for pipeline in parts)
+            pipelines = self._workers.pipelines(recipe, options, order, place)
+            parts = ((pipeline, _RECEIVING_THREADS, None) for pipeline in pipelines)
         else:
-            legs = [(recipe.batches(order.indices), 0, None)]
+            parts = [(recipe.batches(order.indices), 0, None)]
         replayed = place.position if recipe.iterable else 0
-        batches = itertools.chain.from_iterable(map(self._run, legs))
-        return sampling.ending(itertools.islice(batches, replayed, None), order)
+        batches = itertools.chain.from_iterable(map(self._run, parts))
+        return sampling.with_final_draw(itertools.islice(batches, replayed, None), order)
 
-    def _gathered(self, columns: Columns, recipe: Recipe, order: Order) -> _Leg:
+    def _gathered(self, columns: Columns, recipe: Recipe, order: Order) -> _Part:
         places = None if order.known is None else columns.places(order.known.whole)
         if order.known is not None and places is not None:
             pipeline = columns.at(places).batch(order.known.size, order.known.drop_last)
@@ -277,8 +277,8 @@ class DataLoader(Generic[_Sample]):
 
         return index_stream(order.indices).map(gather), 0, None
 
-    def _run(self, leg: _Leg) -> Iterator[Any]:
-        pipeline, threads, finish = leg
+    def _run(self, part: _Part) -> Iterator[Any]:
+        pipeline, threads, finish = part
         if self._options.pin_memory:
             pipeline = (pipeline.map(finish) if finish else pipeline).map(pinner(None, lambda x: x))
             finish = None

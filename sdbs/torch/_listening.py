@@ -6,14 +6,14 @@ from typing import Any
 from torch.utils import data
 
 
-class Listening:
-    """Acts as `sampler`, and also tells `hear` each epoch."""
+class EpochSampler:
+    """Acts as `sampler`, and also tells `on_epoch` each epoch."""
 
-    def __init__(self, sampler: Any, hear: Callable[[int], None]) -> None:
-        vars(self).update(_sampler=sampler, _hear=hear)
+    def __init__(self, sampler: Any, on_epoch: Callable[[int], None]) -> None:
+        vars(self).update(_sampler=sampler, _on_epoch=on_epoch)
 
     def set_epoch(self, epoch: int) -> None:
-        self._hear(epoch)
+        self._on_epoch(epoch)
         if hasattr(self._sampler, "set_epoch"):
             self._sampler.set_epoch(epoch)
 
@@ -30,17 +30,17 @@ class Listening:
         setattr(self._sampler, name, value)
 
 
-class ListeningBatches(data.BatchSampler):  # type: ignore[misc]
+class EpochBatchSampler(data.BatchSampler):  # type: ignore[misc]
     """The loader's batch sampler, with which it shares its attributes, so that changes count."""
 
-    __slots__ = ("_hear",)
+    __slots__ = ("_on_epoch",)
 
-    def __init__(self, batches: data.BatchSampler, hear: Callable[[int], None]) -> None:
-        self.__dict__, self._hear = vars(batches), hear  # type: ignore[misc]
+    def __init__(self, batches: data.BatchSampler, on_epoch: Callable[[int], None]) -> None:
+        self.__dict__, self._on_epoch = vars(batches), on_epoch  # type: ignore[misc]
 
     @property
     def sampler(self) -> Any:
-        return Listening(vars(self)["sampler"], self._hear)
+        return EpochSampler(vars(self)["sampler"], self._on_epoch)
 
     @sampler.setter
     def sampler(self, sampler: Any) -> None:

@@ -17,7 +17,7 @@ _CHECKED_INDICES = 32
 _SERIAL_LENGTH = 32_768  # up to which PyTorch starts no threads
 
 # Samplers that end, and whose indices nothing can change once an epoch has begun.
-_SETTLED = (
+_FIXED_SAMPLERS = (
     data.RandomSampler,
     data.SequentialSampler,
     data.SubsetRandomSampler,
@@ -76,7 +76,7 @@ def _whole_order(sampler: Any) -> Any:
         # The same draws as the sampler's, without a Python integer for each row.
         generator = sampler.generator or torch.Generator().manual_seed(draw_seed(None))
         return _permutation(len(sampler), generator)
-    if kind in _SETTLED:
+    if kind in _FIXED_SAMPLERS:
         return list(sampler)
     return sampler if kind in (list, tuple, range, np.ndarray) else None
 
@@ -130,7 +130,7 @@ class Sampling:
             if isinstance(generator, torch.Generator) and generator is not seen:
                 self._own[name], seen = _torch_source(generator), generator
         self._sources = {"torch": _GLOBAL_SOURCES["torch"], **self._own}
-        if not (type(self.sampler) in _SETTLED and (self._batched or batches is None)):
+        if not (type(self.sampler) in _FIXED_SAMPLERS and (self._batched or batches is None)):
             self._sources.update(_GLOBAL_SOURCES)
 
     def own_states(self) -> dict[str, Any]:
@@ -169,9 +169,9 @@ class Sampling:
             for name, state in self._states().items()
             if before[name] != asked[name] or seeded[name] != state
         }
-        return Order(indices, known, seed, drew_on, zlib.crc32(_spelled(first).encode()))
+        return Order(indices, known, seed, drew_on, zlib.crc32(_stable_text(first).encode()))
 
-    def ending(self, batches: Iterator[Any], order: Order) -> Iterator[Any]:
+    def with_final_draw(self, batches: Iterator[Any], order: Order) -> Iterator[Any]:
         """`batches`, with the unused permutation that PyTorch's sampler draws as it runs out."""
         options, sampler = self._options, self.sampler
         if order.known is not None and _permutes(sampler) and sampler.generator:
@@ -191,10 +191,10 @@ class Sampling:
             self.set_states(found)
 
 
-def _spelled(key: Any) -> str:
+def _stable_text(key: Any) -> str:
     """The same in every process, which the `repr` of an arbitrary key is not."""
     if isinstance(key, np.ndarray | np.generic | torch.Tensor):
         key = key.tolist()
     if isinstance(key, list | tuple):
-        return f"[{','.join(map(_spelled, key[:_CHECKED_INDICES]))}]"
+        return f"[{','.join(map(_stable_text, key[:_CHECKED_INDICES]))}]"
     return repr(key) if isinstance(key, int | str | bytes) else type(key).__name__

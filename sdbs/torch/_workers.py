@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data._utils import worker as theirs
+from torch.utils.data._utils import worker as torch_worker
 
 import sdbs
 from sdbs._dataset import Dataset
@@ -29,20 +29,24 @@ _ROUND_INDICES = 1 << 20
 _LEAST_ROUND = 256  # batches for each worker
 _END: Any = object()
 
-# In a worker. The service has a thread for each pass, but users' code is to see only one.
+# A worker's state. The service has a thread for each pass, but the user's code always runs on one.
 _only_thread = ThreadPoolExecutor(1, "sdbs-worker")
-_life = 0
+_generation = 0
 _recipe: Recipe
 _shared: Sequence[torch.Tensor] = ()
 
 
 @dataclass(frozen=True)
 class _Round:
-    """What every worker is sent. The dataset is sent until all have it, and kept for a `life`."""
+    """What every worker is sent for one stretch of an epoch.
 
-    life: int
-    kit: tuple[Recipe, Callable[[int], None] | None, Settings] | None  # with worker_init_fn
-    shared: Sequence[torch.Tensor]  # of the kit's tensors, those whose changes a worker is to see
+    The dataset is sent until every worker has it. Workers keep it until the `generation` rises,
+    which it does in each epoch unless they are persistent.
+    """
+
+    generation: int
+    setup: tuple[Recipe, Callable[[int], None] | None, Settings] | None  # with worker_init_fn
+    shared: Sequence[torch.Tensor]  # the dataset's shared tensors, whose changes workers must see
     classes: tuple[type, ...]
     seed: int
     count: int
@@ -50,26 +54,28 @@ class _Round:
     indices: Sequence[Any]  # by batch
 
     def _start(self, worker: int) -> Iterator[Any]:
-        global _life, _recipe, _shared
-        if _life < self.life and self.kit:
-            recipe, init, settings = self.kit
+        global _generation, _recipe, _shared
+        if _generation < self.generation and self.setup:
+            recipe, init, settings = self.setup
             settings.adopt()
             seed = self.seed + worker
             torch.set_num_threads(1)
             random.seed(seed)
             torch.manual_seed(seed)
-            np.random.seed(theirs._generate_state(self.seed, worker))
-            theirs._worker_info = theirs.WorkerInfo(
+            np.random.seed(torch_worker._generate_state(self.seed, worker))
+            torch_worker._worker_info = torch_worker.WorkerInfo(
                 id=worker, num_workers=self.count, seed=seed, dataset=recipe.dataset
             )
             if init:
                 init(worker)
-            _life, _recipe, _shared = self.life, recipe, self.shared
-        elif _life < self.life or (_life == self.life and theirs._worker_info.id != worker):
+            _generation, _recipe, _shared = self.generation, recipe, self.shared
+        elif _generation < self.generation or (
+            _generation == self.generation and torch_worker._worker_info.id != worker
+        ):
             raise ServiceError(
                 f"DataLoader worker {worker} died, and what it held cannot be made again"
             )
-        elif _life == self.life:
+        elif _generation == self.generation:
             for kept, current in zip(_shared, self.shared, strict=True):
                 kept.data = current.data
         own = range((worker - self.first) % self.count, len(self.indices), self.count)
@@ -80,7 +86,7 @@ class _Round:
 
         def following() -> Any:
             # A pass that was abandoned must not draw on the generators of the one after it.
-            return next(batches, _END) if _life == self.life else _END
+            return next(batches, _END) if _generation == self.generation else _END
 
         while (batch := _only_thread.submit(following).result()) is not _END:
             yield batch
@@ -105,13 +111,15 @@ def _rounds(indices: Iterator[Any], workers: int) -> Iterator[list[Any]]:
 
 
 @dataclass
-class _Crew:
+class _Pool:
+    """A cluster of workers, and what they are known to hold."""
+
     cluster: Any
     count: int
-    life: int = 0
+    generation: int = 0
     seed: int = 0
-    serves: Any = None  # the options of the loader whose dataset it has
-    equipped: bool = False  # every worker is known to have it
+    loader_options: Any = None  # the options of the loader whose dataset it has
+    has_dataset: bool = False  # every worker is known to have it
     classes: tuple[type, ...] = ()
     shared: Sequence[torch.Tensor] = ()
     # A worker that has no pipeline frees its shared memory, which costs more than a short epoch.
@@ -122,58 +130,63 @@ class Workers:
     """A loader's processes. A pass that begins while another is open gets its own."""
 
     def __init__(self) -> None:
-        self._idle: list[_Crew] = []
+        self._idle: list[_Pool] = []
         self._closed = False
 
-    def _hire(self, count: int) -> _Crew:
+    def _take_pool(self, count: int) -> _Pool:
         while self._idle:
-            if (crew := self._idle.pop()).count == count:
-                return crew
-        return _Crew(sdbs.LocalCluster(count), count)
+            if (pool := self._idle.pop()).count == count:
+                return pool
+        return _Pool(sdbs.LocalCluster(count), count)
 
     def pipelines(
         self, recipe: Recipe, options: Any, order: Order, place: Place
     ) -> Iterator[Dataset]:
         """One epoch from `place` on, as pipelines to run one after the other."""
         count, position = options.num_workers, 0 if recipe.iterable else place.position
-        crew = self._hire(count)
-        if not (options.persistent_workers and crew.serves is options):
-            crew.life, crew.seed, crew.serves = crew.life + 1, place.seed or 0, options
-            crew.equipped = False
+        pool = self._take_pool(count)
+        if not (options.persistent_workers and pool.loader_options is options):
+            pool.generation, pool.seed, pool.loader_options = (
+                pool.generation + 1,
+                place.seed or 0,
+                options,
+            )
+            pool.has_dataset = False
             holders = (recipe.dataset, recipe.collate_fn) if options.persistent_workers else ()
-            crew.shared = shared_tensors(*holders)
+            pool.shared = shared_tensors(*holders)
         rounds: Any = [()] if recipe.iterable else _rounds(order.indices, count)
         if order.known is not None:
             rounds = [order.known]
         try:
             for indices in rounds:
                 first, delivered = position % count, place.position
-                kit = recipe, options.worker_init_fn, Settings.here()
+                setup = recipe, options.worker_init_fn, Settings.here()
                 sent = _Round(
-                    crew.life,
-                    None if crew.equipped else kit,
-                    crew.shared,
-                    crew.classes if crew.equipped else (),
-                    crew.seed,
+                    pool.generation,
+                    None if pool.has_dataset else setup,
+                    pool.shared,
+                    pool.classes if pool.has_dataset else (),
+                    pool.seed,
                     count,
                     first,
                     indices,
                 )
                 shares = sdbs.range(count).shard_hint().flat_map(sent.batches)
-                pipeline = in_turn(shares, crew.cluster, count, first)
+                pipeline = in_turn(shares, pool.cluster, count, first)
                 try:
                     yield pipeline
                 finally:
-                    # Once each has had its turn. Lightning never reads a pass to its end.
-                    crew.equipped = place.position - delivered >= count
-                    crew.classes = classes_sent(pipeline)
-                    crew.last = None if sent.kit else pipeline
+                    # A worker has the dataset once it has delivered a batch. This cannot wait for
+                    # the end of the pass, which Lightning never reads to.
+                    pool.has_dataset = place.position - delivered >= count
+                    pool.classes = classes_sent(pipeline)
+                    pool.last = None if sent.setup else pipeline
                 position += len(indices)
         finally:
             if self._closed:
-                crew.cluster.close()
+                pool.cluster.close()
             elif not self._idle:
-                self._idle.append(crew)
+                self._idle.append(pool)
 
     def close(self) -> None:
         self._closed = True

@@ -94,7 +94,7 @@ def test_a_client_leaves_even_if_ctrl_c_lands_in_its_leaving(new_cluster, monkey
 
 
 def test_a_client_that_can_open_no_file_says_so_and_recovers(new_cluster, monkeypatch):
-    monkeypatch.setattr(session, "_LEAST_PATIENCE", 0)
+    monkeypatch.setattr(session, "_LEAST_TIMEOUT", 0)
     ds = wide_rows(1500).distribute(new_cluster(1, worker_timeout=1))
     rows = iter(ds)
     next(rows)

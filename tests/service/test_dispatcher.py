@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from sdbs.service._common.messages import NOBODY, Request, Sharing, Terms
+from sdbs.service._common.messages import NOBODY, JobTerms, Request, Sharing
 from sdbs.service._dispatcher.dispatcher import Dispatcher
 from sdbs.service._transports.transport import Options
 
@@ -43,7 +43,7 @@ def start(links):
 
 
 def join(dispatcher, number):
-    terms = Terms(f"dataset {number}", "dynamic", Sharing.PRIVATE, 1, False)
+    terms = JobTerms(f"dataset {number}", "dynamic", Sharing.PRIVATE, 1, False)
     request = Request("session", f"reader {number}", "machine", None, terms, 0, 0, 0, 0, 0, 999, 0)
     return dispatcher.on_join(request, b"graph").client
 

@@ -232,7 +232,7 @@ def test_progress_without_tqdm_names_the_extra(monkeypatch):
 @needs_the_gil
 def test_a_function_that_takes_the_gil_from_the_step_is_named(monkeypatch):
     monkeypatch.setattr(
-        "sdbs._running.advice._NOTABLE_RIVAL", 0.02
+        "sdbs._running.advice._NOTABLE_SHARE", 0.02
     )  # a busy machine stretches the pass
     loader = sdbs.range(200).map(spin).loader()
     for _ in zip(range(100), loader, strict=False):

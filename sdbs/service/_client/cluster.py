@@ -29,8 +29,8 @@ class WorkerInfo(NamedTuple):
     index: int  # type: ignore[assignment]
 
 
-class _Holdings:
-    """What a cluster must let go of when it is closed or collected, in the process that has it."""
+class _Resources:
+    """What is released when a cluster is closed or collected. Only its owner's process ends it."""
 
     def __init__(self, end: Callable[[], None] | None) -> None:
         self.end, self.owner = end, os.getpid()
@@ -55,20 +55,20 @@ class Cluster:
 
     def __init__(self, address: str, end: Callable[[], None] | None = None) -> None:
         self.address = address
-        self._holdings = _Holdings(end)
-        self._release = weakref.finalize(self, self._holdings.release)
+        self._resources = _Resources(end)
+        self._release = weakref.finalize(self, self._resources.release)
 
     def _session(self) -> "Session":
         if not self._release.alive:
             raise ClosedError("the cluster was closed")
-        holdings = self._holdings
-        if not holdings.session or holdings.session.pid != os.getpid():
-            with holdings.lock:
-                if not holdings.session or holdings.session.pid != os.getpid():
-                    holdings.session = _open_session(self.address, new=bool(holdings.end))
-        return holdings.session
+        resources = self._resources
+        if not resources.session or resources.session.pid != os.getpid():
+            with resources.lock:
+                if not resources.session or resources.session.pid != os.getpid():
+                    resources.session = _open_session(self.address, new=bool(resources.end))
+        return resources.session
 
-    def _staff(self, workers: int) -> None:
+    def _start_workers(self, workers: int) -> None:
         try:
             session = self._session()
             for started in [session.link.call("add_worker") for _ in range(workers)]:
@@ -154,7 +154,7 @@ class LocalCluster(Cluster):
             workers = len(checked.worker_slots) or len(os.sched_getaffinity(0))
         workers = _arguments.integer("workers", workers, most=MAX_WORKERS)
         super().__init__(*local.start(checked))
-        self._staff(workers)
+        self._start_workers(workers)
 
 
 class RayCluster(Cluster):
@@ -175,7 +175,7 @@ class RayCluster(Cluster):
         from sdbs.service._transports import on_ray
 
         super().__init__(*on_ray.start(checked, workers, amounts))
-        self._staff(workers)
+        self._start_workers(workers)
 
 
 def connect(address: str) -> Cluster:

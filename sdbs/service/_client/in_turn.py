@@ -50,7 +50,7 @@ def classes_sent(dataset: Dataset) -> tuple[type, ...]:
     stage = dataset._graph[-1]
     assert isinstance(stage, Distribute)
     registered = stage.reader.get().registered
-    return tuple(registered.leaves.classes.values()) if registered else ()
+    return tuple(registered.codec.classes.values()) if registered else ()
 
 
 def in_turn(dataset: Dataset, cluster: Cluster, workers: int, first: int) -> Dataset:

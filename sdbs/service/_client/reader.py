@@ -18,8 +18,8 @@ from sdbs._sharding import POLICIES, resolve, rewrite
 from sdbs.service._client.cluster import MAX_WORKERS, Cluster, LocalCluster
 from sdbs.service._client.session import Reading, Session
 from sdbs.service._common import cuts, shipping
-from sdbs.service._common.leaves import Leaves
-from sdbs.service._common.messages import Request, Sharing, Terms
+from sdbs.service._common.messages import JobTerms, Request, Sharing
+from sdbs.service._common.row_codec import RowCodec
 
 _MOST_CONSUMERS = 65_536
 
@@ -104,7 +104,7 @@ class _Registered(NamedTuple):
     graph: Graph
     signature: list[Any]
     name: str
-    leaves: Leaves
+    codec: RowCodec
 
 
 class PassRequest(NamedTuple):
@@ -173,16 +173,18 @@ class Reader:
             packed, known, signature = None, self.registered, _signature(graph, asked.length)
             if not known or known.signature != signature:
                 packed = pack()
-                known = _Registered(graph, signature, _name_of(graph, job), Leaves(packed.classes))
+                known = _Registered(
+                    graph, signature, _name_of(graph, job), RowCodec(packed.classes)
+                )
             request = Request(
                 session=session.id,
                 reader=self._id,
                 machine=session.transport.machine,
                 job=job,
-                terms=Terms(known.name, policy, sharing, consumers or 1, target == "local"),
-                seat=consumer or 0,
+                terms=JobTerms(known.name, policy, sharing, consumers or 1, target == "local"),
+                consumer=consumer or 0,
                 epoch=asked.epoch,
-                turn=asked.epoch_key,
+                epoch_key=asked.epoch_key,
                 random_before=asked.random_before,
                 start=asked.start * (consumers or 1),
                 stop=stop,
@@ -190,4 +192,4 @@ class Reader:
                 alone=alone,
             )
             self.registered = known
-            return Reading(session, request, known.leaves, splits, lambda: (packed or pack()).parts)
+            return Reading(session, request, known.codec, splits, lambda: (packed or pack()).parts)

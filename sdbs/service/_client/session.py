@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 from sdbs._errors import AbortedError, ClosedError, ServiceError
 from sdbs.service._common import cuts
-from sdbs.service._common.leaves import Leaves
 from sdbs.service._common.messages import (
     NOBODY,
     Outcome,
@@ -19,20 +18,21 @@ from sdbs.service._common.messages import (
     Sharing,
     Ticket,
     View,
+    already_read_message,
     piece_key,
-    read_before,
 )
 from sdbs.service._common.remote import Peer, RemoteRendezvous, WorkerCache
 from sdbs.service._common.rendezvous import Received
+from sdbs.service._common.row_codec import RowCodec
 from sdbs.service._transports.transport import Link, Options, Reply, Transport
 
-_SLICE = 0.1  # seconds. Patience is counted in these, so a stall of this process uses none up.
-_LEAST_PATIENCE = 5
-_FIRST_PATIENCE = 120
+_SLICE = 0.1  # seconds. Timeouts count these waits, so they pause while this process is stalled.
+_LEAST_TIMEOUT = 5
+_START_TIMEOUT = 120
 
 
 class Session:
-    """Its heartbeat keeps all of this process's clients alive."""
+    """One process's connection to a cluster. Its heartbeat keeps all of its clients alive."""
 
     def __init__(self, transport: Transport, locator: Any, address: str, *, new: bool) -> None:
         self.id = secrets.token_hex(8)
@@ -42,12 +42,12 @@ class Session:
         self.roster: tuple[int, dict[int, Peer]] = -1, {}
         self.workers = WorkerCache(transport.connect)
         self._roster_lock = threading.Lock()
-        self._patience: float = _FIRST_PATIENCE if new else Options.worker_timeout
+        self._timeout: float = _START_TIMEOUT if new else Options.worker_timeout
         self._stop_pulse: Callable[[], None] = lambda: None
         self.link = transport.connect(locator)
         try:
             self.options: Options = self.ask("ping")
-            self._patience = max(self.options.worker_timeout, _LEAST_PATIENCE)
+            self._timeout = max(self.options.worker_timeout, _LEAST_TIMEOUT)
             beat = "session_beat", (self.id,)
             self._stop_pulse = transport.pulse(locator, beat, self.options.beat)
         except BaseException:
@@ -59,7 +59,7 @@ class Session:
             self.closed = True
             self._stop_pulse()
             self.link.close()
-            self.learn_roster((sys.maxsize, {}))  # the last, so that no reader connects again
+            self.update_roster((sys.maxsize, {}))  # empty for good, so no reader reconnects
 
     def check_open(self) -> None:
         if self.closed:
@@ -93,12 +93,12 @@ class Session:
                 if ping:
                     self.result(ping)
                 ping, silence = self.link.call("ping"), 0
-            elif silence >= self._patience:
+            elif silence >= self._timeout:
                 raise ServiceError(
-                    f"the dispatcher at {self.address} has not answered for {self._patience} s"
+                    f"the dispatcher at {self.address} has not answered for {self._timeout} s"
                 )
 
-    def learn_roster(self, roster: tuple[int, dict[int, Peer]]) -> None:
+    def update_roster(self, roster: tuple[int, dict[int, Peer]]) -> None:
         with self._roster_lock:
             if roster[0] > self.roster[0]:
                 self.workers.update(roster[1].values())
@@ -125,27 +125,27 @@ class Reading:
         self,
         session: Session,
         request: Request,
-        leaves: Leaves,
+        codec: RowCodec,
         splits: cuts.Splits | None,
         parts: Callable[[], Sequence[memoryview]],
     ) -> None:
-        self._session, self._leaves, self._splits = session, leaves, splits
+        self._session, self._codec, self._splits = session, codec, splits
         self._client = self.step = NOBODY
         self._tickets: list[Ticket] = []
         self._view = View(0, [], Outcome.RUNNING, None, None)
         self._pulls: dict[int, _Pull] = {}  # by piece
-        # Its own, since others in this process may read the same step, now or after it has left.
+        # Not shared, since another client in this process may read the same step, now or later.
         self._rendezvous = RemoteRendezvous(f"client:{session.id}", 0, session.workers)
         self._poll: Reply | None = None
         self._done = 0
         self._stuck = 0.0
         self._ordered = not request.split_size
         joined = self._join(request, None) or self._join(request, session.transport.share(parts()))
-        self.step, self._client, deserted = joined
+        self.step, self._client, abandoned = joined
         if self._client == NOBODY:
             self._view = self._view._replace(outcome=Outcome.COMPLETE)
-        if deserted and request.terms.sharing is Sharing.DIVIDED:
-            warnings.warn(read_before(request), stacklevel=1)
+        if abandoned and request.terms.sharing is Sharing.DIVIDED:
+            warnings.warn(already_read_message(request), stacklevel=1)
 
     def _join(self, request: Request, shared: Any) -> Any:
         session = self._session
@@ -167,7 +167,7 @@ class Reading:
             self._pulls.clear()
             self._session.tell("leave", self._client, self._done)
             self._rendezvous.cleanup(self.step)  # which also turns away pieces still on their way
-        self._client = NOBODY  # last, so that the finalizer finishes what Ctrl-C has cut short
+        self._client = NOBODY  # set last: if Ctrl-C interrupts this, `__del__` runs it again
 
     __del__ = close
 
@@ -177,7 +177,7 @@ class Reading:
             self._session.check_open()
             if self._poll and self._poll.done():
                 poll, self._poll = self._poll, None
-                self._learn(self._session.result(poll))
+                self._apply_view(self._session.result(poll))
             pull = self._pulls.get(self._tickets[0].piece) if self._tickets else None
             pending = [pull.future] if pull and not pull.future.done() else []  # ask only once
             if pull and not pending and not pull.future.exception():
@@ -187,7 +187,7 @@ class Reading:
                 self.close()
                 self._raise_failure()
                 return
-            for _ in self._session.waiting([self._poll or self._ask_for_news(), *pending]):
+            for _ in self._session.waiting([self._poll or self._send_poll(), *pending]):
                 stuck = self._check_stuck()
                 yield None
                 if stuck:  # the worker may be well, and only the connection lost
@@ -195,27 +195,27 @@ class Reading:
                     break
 
     def _check_stuck(self) -> bool:
-        """A pull may fail before the dispatcher knows why, but not for long."""
+        """Whether to retry the next pull. Raises if the dispatcher does not replace it in time."""
         pull = self._pulls.get(self._tickets[0].piece) if self._tickets else None
         failure = pull.future.exception() if pull and pull.future.done() else None
         self._stuck = self._stuck + _SLICE if failure else 0
-        patience = 2 * self._session.options.worker_timeout + _LEAST_PATIENCE
+        timeout = 2 * self._session.options.worker_timeout + _LEAST_TIMEOUT
         if isinstance(failure, AbortedError):  # the worker is alive, so no replacement will come
-            patience = 1
-        if failure and self._stuck > patience:
+            timeout = 1
+        if failure and self._stuck > timeout:
             raise ServiceError(str(failure))
         return isinstance(failure, ServiceError)
 
-    def _ask_for_news(self) -> Reply:
+    def _send_poll(self) -> Reply:
         known = self._done, self._view.version, self._session.roster[0]
         self._poll = self._session.link.call("poll", self._client, *known)
         return self._poll
 
-    def _learn(self, view: View | None) -> None:
+    def _apply_view(self, view: View | None) -> None:
         if not view:
             return
         if view.roster:
-            self._session.learn_roster(view.roster)
+            self._session.update_roster(view.roster)
         self._view = view
         self._tickets = [Ticket(*ticket) for ticket in view.tickets if ticket[-1] > self._done]
         self._pull()
@@ -243,18 +243,18 @@ class Reading:
     def _open(self, pull: _Pull) -> Piece:
         ticket = self._tickets[0]
         parcel = pull.link.view(pull.future.result().value)
-        elements, origins = self._leaves.decode(parcel)
-        self._session.check_open()  # else the worker may have reused that memory
+        elements, origins = self._codec.decode(parcel)
+        self._session.check_open()  # once it is closed, the worker may have reused that memory
         del self._tickets[0], self._pulls[ticket.piece], elements[ticket.size :]
         self._done = ticket.end
         if self._tickets or self._view.outcome == Outcome.RUNNING:
-            self._ask_for_news()
+            self._send_poll()
         return Piece(elements, origins[: ticket.size], pull.address)
 
     def _raise_failure(self) -> None:
         outcome, details = self._view.outcome, self._view.details
         if outcome == Outcome.RAISED:
-            raise self._leaves.load_error(details)
+            raise self._codec.load_error(details)
         if outcome == Outcome.NO_WORKERS:
             timeout = self._session.options.worker_timeout
             raise ServiceError(f"no worker has been left for {timeout} s (worker_timeout)")

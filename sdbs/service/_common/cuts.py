@@ -1,7 +1,8 @@
 """How a stream is cut into splits. That depends on the graph alone, so everyone finds the same.
 
-Each branch of the graph has a *cut*: its longest indexed start, of which a split takes a range. A
-branch that has none, such as a generator or a zip of streams, is one split.
+Each branch of the graph has a *cut*: the last stage up to which it is indexed. A split is a range
+of that stage's positions. A branch that has none, such as a generator or a zip of streams, is one
+split.
 """
 
 import math

@@ -7,7 +7,7 @@ from sdbs.service._common.rendezvous import Key
 
 NOBODY = -1
 
-# What a stream had yielded: an offset, and a digest that a replay must find again there.
+# How many elements a stream has yielded, and a digest of them. A replay must reach the same digest.
 Mark = tuple[int, int]
 
 
@@ -28,7 +28,7 @@ class Outcome(enum.IntEnum):
     CONSUMER_LOST = 6
 
 
-class Terms(NamedTuple):
+class JobTerms(NamedTuple):
     """What all the clients of a job must agree on."""
 
     dataset: str
@@ -39,16 +39,16 @@ class Terms(NamedTuple):
 
 
 class Request(NamedTuple):
-    """A client's wish to read one epoch."""
+    """A client's request to read one epoch."""
 
     session: str
     reader: str  # one `distribute` stage, in one process
     machine: str
     job: str | None
-    terms: Terms
-    seat: int
+    terms: JobTerms
+    consumer: int
     epoch: int
-    turn: int  # the epoch's random key, with the repetition of any later `repeat`
+    epoch_key: int  # seeds the epoch's draws. A later `repeat` gives each repetition its own
     random_before: int  # random stages in the client's graph, before the part that it sent
     start: int
     stop: int | None  # None: one share for each worker
@@ -59,10 +59,10 @@ class Request(NamedTuple):
 class Joined(NamedTuple):
     step: int
     client: int  # NOBODY if the epoch is over
-    deserted: bool  # clients began this epoch, and all have gone since
+    abandoned: bool  # clients began this epoch, and all have gone since
 
 
-def read_before(request: Request) -> str:
+def already_read_message(request: Request) -> str:
     return (
         f"epoch {request.epoch} of job {request.job!r} was begun by clients that have all gone, "
         "and what they took is not served again: give a new run a new job name"
@@ -75,18 +75,20 @@ class Setup(NamedTuple):
     dataset: str
     shared: Any
     policy: str
-    turn: int
+    epoch_key: int
     random_before: int
     shares: int
-    lanes: int  # a piece's rows are dealt out to so many parcels
+    lanes: int  # a piece's rows are dealt into so many parts, one for each consumer
     seed: int | None  # for the global generators; None leaves them to the graph
 
 
 class Order(NamedTuple):
+    """Tells a worker to make one piece."""
+
     step: int
     piece: int
     task: int
-    turn: int
+    number: int  # a task's orders are carried out from 0 up, in whatever order they arrive
     start: int
     stop: int
     offset: int
@@ -95,6 +97,8 @@ class Order(NamedTuple):
 
 
 class Ticket(NamedTuple):
+    """Tells a client which worker has a piece, and how much of it to read."""
+
     piece: int
     worker: int
     incarnation: int
@@ -104,7 +108,7 @@ class Ticket(NamedTuple):
 
 
 class View(NamedTuple):
-    """What a client is to read next, and what follows that."""
+    """The pieces that a client is to read next, and how the iteration ends after them."""
 
     version: int
     tickets: list[Any]

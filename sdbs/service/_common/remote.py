@@ -109,12 +109,12 @@ class RemoteRendezvous(Rendezvous):
             if error is not None:
                 self._table.withdraw(step, str(key), receiver)
 
-        def call_off(_: "Future[Received]") -> None:
+        def cancel_pull(_: "Future[Received]") -> None:
             if not pull.done() and (receiver.cancelled() or receiver.exception()):
                 link.tell("cancel_pull", pull_id)
 
         pull.add_done_callback(arrive)
-        receiver.add_done_callback(call_off)
+        receiver.add_done_callback(cancel_pull)
         return receiver
 
     def _arrive(self, step: int, key: str, outcome: Received | Exception) -> None:

@@ -22,8 +22,9 @@ from sdbs.service._common import user_modules
 
 _SHARED_BYTES = 1 << 16  # a smaller array is not worth pages of its own
 
-# The classes that travelled by value, as those of a script or a notebook do, by a name that is the
-# same in each client of a job. They come back as that name: a copy would overwrite their methods.
+# The classes that were pickled by value, as those of a script or a notebook are. The key is the
+# same in each client of a job. Workers send that key back instead of the class, because unpickling
+# a copy would overwrite the methods of the client's own class.
 Classes = dict[tuple[str, str, int], type]
 
 
@@ -126,7 +127,7 @@ def pack(graph: Graph, *, shares_files: bool) -> Packed:
     )
 
 
-def go_to_client(parts: Sequence[Any]) -> None:
+def adopt_client_paths(parts: Sequence[Any]) -> None:
     """Make paths and imports mean, on this thread, what they do to the client."""
     _, place = pickle.loads(parts[0])
     if place:

@@ -1,4 +1,4 @@
-"""Keeps the user's modules in a worker, which outlives edits and clients, those of its client."""
+"""Makes a worker use its client's version of the user's modules, even after they are edited."""
 
 import importlib
 import importlib.machinery
@@ -22,7 +22,7 @@ def _attribute(module: str, name: str) -> Any:
 
 
 def _file_that_import_finds(module: str) -> str | None:
-    """In a process that has this one's `sys.path`, and has imported nothing yet."""
+    """The file that a fresh process with the same `sys.path` would import."""
     file, folders = None, None
     for name in itertools.accumulate(module.split("."), "{}.{}".format):
         specs = (finder.find_spec(name, folders) for finder in sys.meta_path)
@@ -35,7 +35,7 @@ def _file_that_import_finds(module: str) -> str | None:
 
 
 def was_loaded_by_path(name: str) -> bool:
-    """Whether a worker that imported this module of the user's would get none, or a namesake."""
+    """Whether importing this user's module by its name would fail, or find another file."""
     file = str(_attribute(name, "__file__"))
     is_plain = file.endswith(".py") and _attribute(name, "__name__") == name
     if not is_plain or name.startswith("__") or packages.version(name):
@@ -57,7 +57,7 @@ def _is_outdated(name: str, file: str) -> bool:
 
 
 def refresh() -> None:
-    """If one was edited, or its name now means another file, all are imported anew."""
+    """Forget all the user's modules if one was edited, or its name now means another file."""
     global _imported_since
     with _lock:
         now = time.time()

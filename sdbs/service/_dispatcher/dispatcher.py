@@ -25,26 +25,26 @@ _LONGEST_TICK = 0.2
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 
 
-def _step(method: _Method) -> _Method:
-    """Run under the lock, then carry out what followed.
+def _locked(method: _Method) -> _Method:
+    """Run the method under the lock, and then handle the events that it caused.
 
-    Any call to a dead worker may run the callbacks of earlier ones. So a step can begin inside
-    another, and then leaves what follows to that one, whose view of the state must hold.
+    A call to a dead worker can run callbacks at once, so one such method may begin inside another.
+    The inner one leaves its events to the outer one, which relies on the state not changing.
     """
 
     @functools.wraps(method)
     def locked(self: "Dispatcher", *arguments: Any) -> Any:
         with self._lock:
-            if self._in_step:
+            if self._inside_call:
                 return method(self, *arguments)
-            self._in_step = True
+            self._inside_call = True
             try:
                 return method(self, *arguments)
             finally:
                 try:
-                    self._carry_out()
+                    self._handle_events()
                 finally:
-                    self._in_step = False
+                    self._inside_call = False
 
     return cast(_Method, locked)
 
@@ -74,18 +74,18 @@ class Dispatcher:
             broadcast_bytes=_BROADCAST_BYTES,
         )
         self._lock = threading.RLock()
-        self._in_step = False
-        self._later: collections.deque[Callable[[], None]] = collections.deque()
+        self._inside_call = False
+        self._deferred: collections.deque[Callable[[], None]] = collections.deque()
         self._supervisor = Supervisor(transport, options, self._state, self._when_done)
         self._jobs = Jobs(self._state, self._supervisor, len(options.worker_slots))
         self._clients: dict[int, _Client] = {}
-        self._heard: dict[str, float] = {}  # by session
+        self._last_heartbeats: dict[str, float] = {}  # by session
         self._now = 0.0
         self._wake = threading.Event()
         self._fault: Exception | None = None
 
     def run(self, keep_going: Callable[[], bool]) -> None:
-        """Keep the time, until the cluster is closed or this dispatcher fails."""
+        """Advance the state machine's clock, until the cluster closes or this dispatcher fails."""
         interval = min(self._options.beat, _LONGEST_TICK)
         try:
             while keep_going() and not self._fault:
@@ -102,36 +102,36 @@ class Dispatcher:
         """Act on nothing more, so that the end of the workers is not taken for their death."""
         self._lock.acquire()
 
-    @_step
+    @_locked
     def _tick(self, elapsed: float) -> None:
         self._now += elapsed
         self._state.tick(nanoseconds(self._now))
-        self._carry_out()
-        self._supervisor.tend(self._now)
-        for session, heard in list(self._heard.items()):
-            if self._now - heard > self._options.client_timeout:
-                del self._heard[session]
+        self._handle_events()
+        self._supervisor.launch_due(self._now)
+        for session, latest in list(self._last_heartbeats.items()):
+            if self._now - latest > self._options.client_timeout:
+                del self._last_heartbeats[session]
                 self._jobs.forget(session)
-        for post in self._supervisor.posts:
-            if post.drops and post.link:
-                post.link.tell("drop", post.drops)
-                post.drops = []
+        for worker in self._supervisor.workers:
+            if worker.drops and worker.link:
+                worker.link.tell("drop", worker.drops)
+                worker.drops = []
 
     def _when_done(self, reply: Reply, callback: Callable[[Reply], None]) -> None:
-        reply.add_done_callback(lambda _: self._after_step(functools.partial(callback, reply)))
+        reply.add_done_callback(lambda _: self._defer(functools.partial(callback, reply)))
 
-    @_step
-    def _after_step(self, work: Callable[[], None]) -> None:
-        self._later.append(work)
+    @_locked
+    def _defer(self, work: Callable[[], None]) -> None:
+        self._deferred.append(work)
 
-    def _carry_out(self) -> None:
-        """The events come first: each batch of them refers to the state just as it is."""
+    def _handle_events(self) -> None:
+        """Events go before deferred work, which could change the state that they refer to."""
         try:
-            while (events := self._state.take_events()) or self._later:
+            while (events := self._state.take_events()) or self._deferred:
                 for kind, *arguments in events:
                     getattr(self, f"_{kind}")(*arguments)
                 if not events:
-                    self._later.popleft()()
+                    self._deferred.popleft()()
         except Exception as fault:  # events were lost, and somebody may be waiting for them
             self._fault = fault
             raise
@@ -139,10 +139,10 @@ class Dispatcher:
     # The events.
 
     def _order(self, serial: int, fields: tuple[Any, ...]) -> None:
-        post, order = self._supervisor.posts[serial], Order(*fields)
-        iteration, incarnation = self._jobs.iterations[order.step], post.incarnation
+        worker, order = self._supervisor.workers[serial], Order(*fields)
+        iteration, incarnation = self._jobs.iterations[order.step], worker.incarnation
         setup = None
-        if order.turn == 0:
+        if order.number == 0:
             setup = iteration.setup
 
         def made(reply: Reply) -> None:
@@ -154,12 +154,12 @@ class Dispatcher:
                     iteration.failures[order.piece] = failure
                 self._state.worker_report(serial, incarnation, order.step, order.piece, report)
 
-        assert post.link
-        drops, post.drops = post.drops, []
-        self._when_done(post.link.call("make", fields, setup, drops), made)
+        assert worker.link
+        drops, worker.drops = worker.drops, []
+        self._when_done(worker.link.call("make", fields, setup, drops), made)
 
     def _drop(self, serial: int, step: int, piece: int) -> None:
-        self._supervisor.posts[serial].drops.append((step, piece))
+        self._supervisor.workers[serial].drops.append((step, piece))
 
     def _news(self, client_id: int) -> None:
         client = self._clients.get(client_id)
@@ -179,15 +179,15 @@ class Dispatcher:
             settle(poll, View(client.version, tickets, outcome, details, roster))
 
     def _silent(self, serial: int) -> None:
-        self._lose(serial, self._supervisor.posts[serial].incarnation)
+        self._lose(serial, self._supervisor.workers[serial].incarnation)
 
     def _released(self, client_id: int) -> None:
         self._jobs.released(client_id)
         if client := self._clients.pop(client_id, None):
-            # It may yet wake, and look at what it had pulled.
+            # The client may only be stalled, so the memory that it has mapped must not be reused.
             self._supervisor.tell_all("retire_parcels")
             if client.poll:
-                settle(client.poll, self._too_late())
+                settle(client.poll, self._released_error())
 
     def _collected(self, step: int, finished: bool) -> None:
         self._supervisor.tell_all("cleanup", step)
@@ -197,7 +197,7 @@ class Dispatcher:
         self._supervisor.lose(serial, incarnation)
         self._wake.set()
 
-    def _too_late(self) -> ServiceError:
+    def _released_error(self) -> ServiceError:
         return ServiceError(
             f"this client was released: it sent no heartbeat for {self._options.client_timeout} s "
             "(client_timeout)"
@@ -210,58 +210,58 @@ class Dispatcher:
             raise ServiceError(f"the dispatcher has failed: {self._fault!r}")
         return self._options
 
-    @_step
+    @_locked
     def on_worker_beats(self, *workers: tuple[int, int]) -> None:
         for serial, incarnation in workers:
             self._state.worker_beat(serial, incarnation)
 
-    @_step
+    @_locked
     def on_worker_beats_ended(self, worker: tuple[int, int]) -> None:
         self._lose(*worker)
 
-    @_step
+    @_locked
     def on_session_beat(self, session: str) -> None:
-        self._heard[session] = self._now
+        self._last_heartbeats[session] = self._now
         reading = set()
         for client_id, client in self._clients.items():
             if client.request.session == session:
                 self._state.client_beat(client_id)
                 reading.add(client.request.reader)
-        self._jobs.keep_places(session, reading)
+        self._jobs.renew_reservations(session, reading)
 
-    @_step
+    @_locked
     def on_session_beat_ended(self, session: str) -> None:
         for client_id, client in list(self._clients.items()):
             if client.request.session == session:
                 self.on_leave(client_id)
         self._jobs.forget(session)
 
-    @_step
+    @_locked
     def on_join(self, request: Request, shared: Any) -> Joined | None:
         """None if the dataset is unknown, and must be sent."""
-        self._heard[request.session] = self._now
+        self._last_heartbeats[request.session] = self._now
         if shared is not None:
             self._jobs.datasets.setdefault(request.terms.dataset, shared)
         try:
             self._jobs.check(request)
             if request.terms.dataset not in self._jobs.datasets:
                 return None
-            deserted = self._jobs.is_deserted(request)
+            abandoned = self._jobs.is_abandoned(request)
             joined = self._jobs.join(request)
         finally:
-            self._jobs.sweep()
+            self._jobs.drop_unused()
         if not joined:
-            return Joined(NOBODY, NOBODY, deserted)
+            return Joined(NOBODY, NOBODY, abandoned)
         iteration, client_id = joined
         self._clients[client_id] = _Client(request, iteration, known={Outcome.RUNNING})
-        return Joined(iteration.id, client_id, deserted)
+        return Joined(iteration.id, client_id, abandoned)
 
-    @_step
+    @_locked
     def on_poll(self, client_id: int, done: int, seen: int, roster_seen: int) -> Reply:
         """Answered once the view is newer than `seen`; with None if a later poll replaces it."""
         client = self._clients.get(client_id)
         if not client:
-            raise self._too_late()
+            raise self._released_error()
         if client.poll:
             settle(client.poll, None)
         poll = client.poll = Future()
@@ -270,7 +270,7 @@ class Dispatcher:
         self._news(client_id)
         return poll
 
-    @_step
+    @_locked
     def on_leave(self, client_id: int, done: int = 0) -> None:
         client = self._clients.pop(client_id, None)
         if client and client.poll:
@@ -278,44 +278,46 @@ class Dispatcher:
         self._state.client_advance(client_id, done)
         self._state.client_leave(client_id)
 
-    @_step
+    @_locked
     def on_forget(self, session: str, reader: str) -> None:
         self._jobs.forget(session, reader)
 
     # What a cluster's methods call.
 
-    @_step
+    @_locked
     def on_add_worker(self) -> Reply:
         self._wake.set()
         return self._supervisor.add()
 
-    @_step
+    @_locked
     def on_stop_workers(self, index: int | None) -> None:
         supervisor = self._supervisor
-        for post in supervisor.posts if index is None else [supervisor.find(index)]:
-            supervisor.stop(post)
+        for worker in supervisor.workers if index is None else [supervisor.find(index)]:
+            supervisor.stop(worker)
 
-    @_step
+    @_locked
     def on_worker_state(self, index: int) -> Reply:
-        post = self._supervisor.find(index)
+        worker = self._supervisor.find(index)
         state: Reply = Future()
 
         def complete(reply: Reply) -> None:
-            settle(state, post.describe() | ({} if reply.exception() else reply.result()))
+            settle(state, worker.describe() | ({} if reply.exception() else reply.result()))
 
-        if post.link:
-            self._when_done(post.link.call("state"), complete)
+        if worker.link:
+            self._when_done(worker.link.call("state"), complete)
         else:
-            settle(state, post.describe())
+            settle(state, worker.describe())
         return state
 
-    @_step
+    @_locked
     def on_state(self) -> dict[str, Any]:
-        posts = [post for post in self._supervisor.posts if post.index >= 0]
+        workers = [worker for worker in self._supervisor.workers if worker.index >= 0]
         return {
             "pid": os.getpid(),
             "options": asdict(self._options),
-            "workers": sorted((post.describe() for post in posts), key=lambda each: each["index"]),
+            "workers": sorted(
+                (worker.describe() for worker in workers), key=lambda each: each["index"]
+            ),
             "datasets": sorted(self._jobs.datasets),
             "jobs": [
                 job.describe() | {"readers": len(job.members)} for job in self._jobs.jobs.values()
@@ -325,12 +327,12 @@ class Dispatcher:
                     "id": step,
                     "job": iteration.job.name,
                     "policy": iteration.job.terms.policy,
-                    "epoch": iteration.occasion[0],
+                    "epoch": iteration.key.epoch,
                     **self._state.progress(step),
                     "tasks": [
-                        {"id": task, "worker": post.address}
-                        for post in posts
-                        if (task := self._state.task(step, post.serial)) != NOBODY
+                        {"id": task, "worker": worker.address}
+                        for worker in workers
+                        if (task := self._state.task(step, worker.serial)) != NOBODY
                     ],
                 }
                 for step, iteration in self._jobs.iterations.items()

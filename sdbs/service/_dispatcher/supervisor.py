@@ -18,8 +18,8 @@ START_SECONDS = 120
 
 
 @dataclass
-class Post:
-    """A place in the cluster, which one incarnation of a worker holds after another."""
+class WorkerRecord:
+    """One worker of the cluster. Each process that replaces it is a new incarnation."""
 
     serial: int
     index: int = -1
@@ -51,7 +51,7 @@ class Supervisor:
         state: _core.DispatcherState,
         when_done: Callable[[Reply, Callable[[Reply], None]], None],
     ) -> None:
-        self.posts: list[Post] = []
+        self.workers: list[WorkerRecord] = []
         self.roster_version = 0
         self._transport, self._options, self._state = transport, options, state
         self._when_done = when_done
@@ -63,99 +63,105 @@ class Supervisor:
         return self._machines.setdefault(machine, len(self._machines))
 
     def add(self) -> Reply:
-        self.posts.append(Post(len(self.posts)))
-        return self.posts[-1].first_start
+        self.workers.append(WorkerRecord(len(self.workers)))
+        return self.workers[-1].first_start
 
-    def find(self, index: int) -> Post:
-        for post in self.posts:
-            if post.index == index:
-                return post
-        known = sorted(post.index for post in self.posts if post.index >= 0)
+    def find(self, index: int) -> WorkerRecord:
+        for worker in self.workers:
+            if worker.index == index:
+                return worker
+        known = sorted(worker.index for worker in self.workers if worker.index >= 0)
         raise ValueError(f"there is no worker {index}: the cluster has {known}")
 
     def roster(self) -> dict[int, Peer]:
         return {
-            post.serial: Peer(post.address, post.incarnation, post.process.locator)
-            for post in self.posts
-            if post.link and post.process
+            worker.serial: Peer(worker.address, worker.incarnation, worker.process.locator)
+            for worker in self.workers
+            if worker.link and worker.process
         }
 
     def tell_all(self, method: str, *arguments: Any) -> None:
-        """A worker that misses this, or fails at it, holds what it should not, and is replaced."""
+        """A worker on which the call fails is replaced, since it may now hold stale data."""
 
         def check(serial: int, incarnation: int, reply: Reply) -> None:
             if reply.exception():
                 self.lose(serial, incarnation)
 
-        for post in self.posts:
-            if post.link:
-                reply = post.link.call(method, *arguments)
-                self._when_done(reply, partial(check, post.serial, post.incarnation))
+        for worker in self.workers:
+            if worker.link:
+                reply = worker.link.call(method, *arguments)
+                self._when_done(reply, partial(check, worker.serial, worker.incarnation))
 
-    def tend(self, now: float) -> None:
-        """Launch what is due. Always on the same thread, since a local worker dies with that."""
+    def launch_due(self, now: float) -> None:
+        """Always called on one thread, since a local worker dies with the thread that began it."""
         self._now = now
-        for post in self.posts:
-            if post.stopped or post.link or now < post.due:
+        for worker in self.workers:
+            if worker.stopped or worker.link or now < worker.due:
                 continue
-            if post.process:
+            if worker.process:
                 waited = f"it was still waiting for a place after {START_SECONDS} s"
-                self._fail_start(post, ServiceError(waited))
+                self._fail_start(worker, ServiceError(waited))
                 continue
-            post.incarnation = secrets.randbits(63)
-            post.due = now + START_SECONDS
+            worker.incarnation = secrets.randbits(63)
+            worker.due = now + START_SECONDS
             try:
-                post.process = self._transport.launch(post.serial, post.incarnation, self._options)
+                worker.process = self._transport.launch(
+                    worker.serial, worker.incarnation, self._options
+                )
             except OSError as error:
-                self._fail_start(post, error)
+                self._fail_start(worker, error)
             else:
-                self._await_start(post, post.process)
+                self._await_start(worker, worker.process)
 
-    def _await_start(self, post: Post, process: Process) -> None:
+    def _await_start(self, worker: WorkerRecord, process: Process) -> None:
         def started(hello: Reply) -> None:
-            if post.process is not process:
+            if worker.process is not process:
                 return
             try:
-                self._admit(post, process, *hello.result())
+                self._admit(worker, process, *hello.result())
             except Exception as error:
-                self._fail_start(post, error)
+                self._fail_start(worker, error)
 
         self._when_done(process.started, started)
 
-    def _admit(self, post: Post, process: Process, address: str, pid: int, machine: str) -> None:
+    def _admit(
+        self, worker: WorkerRecord, process: Process, address: str, pid: int, machine: str
+    ) -> None:
         self._slots.validate(address)
         self._slots.add(address)
-        post.index = self._slots.index(address) if self._options.worker_slots else post.serial
-        post.address, post.pid, post.machine = address, pid, machine
-        post.restarts += 1
-        post.link = self._transport.connect(process.locator)
+        worker.index = self._slots.index(address) if self._options.worker_slots else worker.serial
+        worker.address, worker.pid, worker.machine = address, pid, machine
+        worker.restarts += 1
+        worker.link = self._transport.connect(process.locator)
         self.roster_version += 1
-        self._state.worker_arrive(post.serial, post.incarnation, self.machine_number(machine))
-        settle(post.first_start, post.describe())
+        self._state.worker_arrive(worker.serial, worker.incarnation, self.machine_number(machine))
+        settle(worker.first_start, worker.describe())
 
-    def _fail_start(self, post: Post, error: Exception) -> None:
-        self._end_process(post)
-        post.due = self._now + self._options.heartbeat_interval
-        post.stopped = settle(post.first_start, ServiceError(f"a worker could not start: {error}"))
+    def _fail_start(self, worker: WorkerRecord, error: Exception) -> None:
+        self._end_process(worker)
+        worker.due = self._now + self._options.heartbeat_interval
+        worker.stopped = settle(
+            worker.first_start, ServiceError(f"a worker could not start: {error}")
+        )
 
-    def _end_process(self, post: Post) -> None:
-        if post.link:
-            post.link.close()
-        if post.process:
-            post.process.kill()
-        post.process = post.link = None
-        post.drops.clear()
-        post.due = self._now
+    def _end_process(self, worker: WorkerRecord) -> None:
+        if worker.link:
+            worker.link.close()
+        if worker.process:
+            worker.process.kill()
+        worker.process = worker.link = None
+        worker.drops.clear()
+        worker.due = self._now
         self.roster_version += 1
 
     def lose(self, serial: int, incarnation: int) -> None:
-        post = self.posts[serial]
-        if post.link and post.incarnation == incarnation:
-            self._end_process(post)
+        worker = self.workers[serial]
+        if worker.link and worker.incarnation == incarnation:
+            self._end_process(worker)
             self._state.worker_depart(serial, True)
 
-    def stop(self, post: Post) -> None:
-        post.stopped = True
-        settle(post.first_start, ServiceError("the worker was stopped before it had started"))
-        self._end_process(post)
-        self._state.worker_depart(post.serial, False)
+    def stop(self, worker: WorkerRecord) -> None:
+        worker.stopped = True
+        settle(worker.first_start, ServiceError("the worker was stopped before it had started"))
+        self._end_process(worker)
+        self._state.worker_depart(worker.serial, False)

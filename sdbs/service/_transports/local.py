@@ -122,17 +122,17 @@ def start(options: Options) -> tuple[str, Callable[[], None]]:
         shutil.rmtree(folder)
         raise
 
-    def bury() -> None:
+    def reap() -> None:
         process.wait()
         shutil.rmtree(folder, ignore_errors=True)
 
     def end() -> None:
         if process.returncode is None:
             _end([process], 3 * _EXIT_SECONDS)
-        bury()
+        reap()
 
     try:
-        sockets.in_background(bury)
+        sockets.in_background(reap)
     except BaseException:
         end()
         raise
@@ -167,7 +167,7 @@ def run_worker(
     if os.getppid() != parent:
         return
     os.set_inheritable(listener, False)
-    sys.setswitchinterval(0.001)  # each message waits so long, a few times, for a busy function
+    sys.setswitchinterval(0.001)  # or a busy function would delay each message, several times
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     transport = LocalTransport(folder)
     heartbeat = "worker_beats", ((serial, incarnation),)
@@ -175,7 +175,7 @@ def run_worker(
     worker = Worker(transport, serial, incarnation)
     try:
         sockets.serve(socket.socket(fileno=listener), worker)
-    except OSError as error:  # its callers would wait for ever, so it makes way for another
+    except OSError as error:  # exit and be replaced, or its callers would wait for ever
         print(f"sdbs: worker {worker.address} cannot take a connection: {error}", file=sys.stderr)
     finally:
         # A full shutdown is slow, and pulls the interpreter from under users' running functions.

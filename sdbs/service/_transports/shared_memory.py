@@ -55,7 +55,7 @@ class Parcel(NamedTuple):
 
 
 class _Loan:
-    """The same, in the worker: the segment is reused when this is dropped."""
+    """The worker's side of a `Parcel`. The segment is reused once this is dropped."""
 
     def __init__(self, pool: "SegmentPool", segment: _Segment, size: int) -> None:
         self._pool, self._segment, self._size = pool, segment, size
@@ -81,7 +81,7 @@ class SegmentPool:
     """
 
     def __init__(self) -> None:
-        # Those on loan too: else collecting a loan in a cycle would close the file it gives back.
+        # This holds those on loan too, or collecting a cycle could close a loan's file too soon.
         self.live: dict[int, _Segment] = {}
         self._idle: list[_Segment] = []
         self._numbers = itertools.count()

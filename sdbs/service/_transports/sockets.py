@@ -250,7 +250,9 @@ def serve(listener: socket.socket, service: object) -> NoReturn:
     """Answer calls to `service`, on a thread for each connection. Raises if it cannot take one."""
     while True:
         with contextlib.ExitStack() as on_failure:
-            in_background(_converse, on_failure.enter_context(listener.accept()[0]), service)
+            in_background(
+                _serve_connection, on_failure.enter_context(listener.accept()[0]), service
+            )
             on_failure.pop_all()
 
 
@@ -262,7 +264,7 @@ def keep_serving(listener: socket.socket, service: object) -> NoReturn:
         time.sleep(_ACCEPT_AGAIN_SECONDS)
 
 
-def _converse(connection: socket.socket, service: object) -> None:
+def _serve_connection(connection: socket.socket, service: object) -> None:
     connection.settimeout(None)
     channel = _Channel(connection)
     pulse: list[Call] = []

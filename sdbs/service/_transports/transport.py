@@ -76,7 +76,7 @@ class Transport(Protocol):
     def unshare(self, shared: Any) -> Sequence[Any]: ...
     def pack(self, rows: _core.EncodedRows) -> Any: ...
     def retire_parcels(self) -> None:
-        """Never reuse the memory of today's parcels."""
+        """Never reuse the memory of the parcels made so far."""
 
 
 def answer(service: object, method: str, arguments: tuple[Any, ...]) -> Reply:

@@ -16,8 +16,8 @@ from sdbs._errors import AbortedError, ServiceError
 from sdbs._graph import Graph, bind, describe, most_threads
 from sdbs._sharding import rewrite
 from sdbs.service._common import cuts
-from sdbs.service._common.leaves import Leaves
 from sdbs.service._common.messages import Mark, Order, Setup
+from sdbs.service._common.row_codec import RowCodec
 
 _REPLAY_STEP = 64
 
@@ -26,7 +26,7 @@ class Made(NamedTuple):
     elements: list[Any]
     origins: list[int]
     mark: Mark
-    error: BaseException | None  # follows the elements
+    error: BaseException | None  # raised after those elements
 
 
 def _seed_globals(base: int | None, part: int) -> None:
@@ -53,29 +53,29 @@ def _read(elements: _core.Pass, count: int, mark: Mark) -> Made:
 class _Stream:
     """A split of unknown length, with a digest of all that it has yielded.
 
-    That covers each element's origin. With `leaves` it covers the elements too, as it must after a
-    stage whose origins only count.
+    The digest covers each element's origin. With a `codec` it covers the elements too, which is
+    needed after a stage whose origins merely count its elements.
     """
 
-    def __init__(self, elements: _core.Pass, leaves: Leaves | None) -> None:
+    def __init__(self, elements: _core.Pass, codec: RowCodec | None) -> None:
         self.elements = elements
         self.offset = 0
-        self._leaves = leaves
+        self._codec = codec
         self._digest = xxhash.xxh3_64()
 
     def _advance(self, count: int, expected: Mark) -> Made:
         made = _read(self.elements, count, expected)
-        if self._leaves:
+        if self._codec:
             with contextlib.suppress(Exception):  # sending it will fail too, and say why
                 for element, origin in zip(made.elements, made.origins, strict=True):
-                    self._digest.update(self._leaves.encode([element], [origin]).tobytes())
+                    self._digest.update(self._codec.encode([element], [origin]).tobytes())
         else:
             self._digest.update(array("Q", made.origins))
         self.offset += len(made.elements)
         mark = self.offset, self._digest.intdigest()
         ended_early = len(made.elements) < count and not made.error and self.offset < expected[0]
         if ended_early or (self.offset == expected[0] > 0 and mark != expected):
-            what = "elements" if self._leaves else "source positions"
+            what = "elements" if self._codec else "source positions"
             raise ServiceError(
                 f"a lost worker's stream was replayed, and its first {expected[0]} {what} did not "
                 "repeat, so what was already delivered is unknown: make the stages before "
@@ -105,14 +105,14 @@ class _IndexedShare(_Stream):
 
 
 class Runner:
-    def __init__(self, graph: Graph, leaves: Leaves, setup: Setup) -> None:
-        self._graph, self._leaves, self._setup = graph, leaves, setup
+    def __init__(self, graph: Graph, codec: RowCodec, setup: Setup) -> None:
+        self._graph, self._codec, self._setup = graph, codec, setup
         # One process takes one core, unless a function was given threads, as for slow storage.
         threads = most_threads(graph)
         self._threads = threads if threads > 1 else 0
-        self._buffers = leaves.buffers
+        self._buffers = codec.buffers
         self._streams: dict[int, _Stream] = {}  # by split
-        # An order is given before the one ahead of it has found the split's end.
+        # Orders are sent ahead, so one may still come for a split that has ended.
         self._ended: collections.deque[int] = collections.deque(maxlen=2)
         self._running: _core.Pass | None = None
         self._stopped = False
@@ -130,8 +130,10 @@ class Runner:
             running.stop(0)
 
     def _start(self, plan: _core.Plan, **bounds: Any) -> _core.Pass:
-        turn = self._setup.turn
-        return _core.Pass(plan, turn=turn, threads=self._threads, buffers=self._buffers, **bounds)
+        epoch_key = self._setup.epoch_key
+        return _core.Pass(
+            plan, turn=epoch_key, threads=self._threads, buffers=self._buffers, **bounds
+        )
 
     def _run(self, elements: _core.Pass) -> _core.Pass:
         self._running = elements
@@ -141,7 +143,7 @@ class Runner:
 
     def make(self, order: Order) -> Made:
         if self._indexed:
-            if order.turn == 0:
+            if order.number == 0:
                 _seed_globals(self._setup.seed, order.task)
             elements = self._start(self._indexed, start=order.start, stop=order.stop)
             # Read to its end: a pass that is abandoned gives up its buffers.
@@ -172,4 +174,4 @@ class Runner:
             return _IndexedShare(self._start(plan, start=order.offset), order.offset)
         counted = any(stage.origins_only_count for stage in graph)
         checked = counted and setup.seed is not None  # a share read alone checks itself
-        return _Stream(self._start(plan), self._leaves if checked else None)
+        return _Stream(self._start(plan), self._codec if checked else None)

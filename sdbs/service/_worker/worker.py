@@ -12,10 +12,10 @@ from sdbs import _core
 from sdbs._errors import AbortedError
 from sdbs._graph import Graph
 from sdbs.service._common import shipping
-from sdbs.service._common.leaves import Leaves
 from sdbs.service._common.messages import Order, Setup, piece_key
 from sdbs.service._common.remote import RemoteRendezvous, WorkerCache
 from sdbs.service._common.rendezvous import Rendezvous, settle
+from sdbs.service._common.row_codec import RowCodec
 from sdbs.service._transports.sockets import in_background
 from sdbs.service._transports.transport import Reply, Transport
 from sdbs.service._worker.runner import Made, Runner
@@ -28,7 +28,7 @@ ENVIRONMENT = {"OMP_NUM_THREADS": "1", "PYTHONHASHSEED": "0"}
 class _Dataset(NamedTuple):
     parts: Sequence[Any]
     graph: Graph
-    leaves: Leaves
+    codec: RowCodec
 
 
 class Worker:
@@ -96,10 +96,10 @@ class Worker:
     def load(self, setup: Setup, still_wanted: Callable[[], bool]) -> _Dataset:
         loaded = self._datasets.get(setup.dataset)
         parts = loaded.parts if loaded else self.transport.unshare(setup.shared)
-        shipping.go_to_client(parts)
+        shipping.adopt_client_paths(parts)
         if not loaded:
             graph, classes = shipping.unpack(parts)
-            loaded = _Dataset(parts, graph, Leaves(classes))
+            loaded = _Dataset(parts, graph, RowCodec(classes))
             with self._lock:
                 if still_wanted():
                     self._datasets[setup.dataset] = loaded
@@ -107,8 +107,10 @@ class Worker:
 
 
 class _Task:
-    """One iteration's orders, carried out in turn. Its own thread keeps a function that never
-    returns from holding up other iterations."""
+    """Carries out one iteration's orders, one after another.
+
+    It has its own thread, so that a function that never returns holds up no other iteration.
+    """
 
     def __init__(self, worker: Worker, step: int) -> None:
         self.step = step
@@ -119,7 +121,7 @@ class _Task:
         self._orders: dict[int, tuple[Order, Reply]] = {}
         self._setup: Setup | None = None
         self._runner: Runner | None = None
-        self._leaves = Leaves({})
+        self._codec = RowCodec({})
         self._open = True
         in_background(self._run)
 
@@ -127,7 +129,7 @@ class _Task:
         reply: Reply = Future()
         with self._changed:
             self._setup = self._setup or setup
-            self._orders[order.turn] = order, reply
+            self._orders[order.number] = order, reply
             self._changed.notify()
         if not self._open:
             settle(reply, None)
@@ -143,21 +145,21 @@ class _Task:
             runner.stop()
 
     def _run(self) -> None:
-        turn = 0
+        number = 0
         while True:
             with self._changed:
-                while self._open and turn not in self._orders:
+                while self._open and number not in self._orders:
                     self._changed.wait()
                 if not self._open:
                     break
-                order, reply = self._orders[turn]
+                order, reply = self._orders[number]
             try:
                 settle(reply, self._make(order))
             except Exception as fault:  # unless `close` has answered, this worker is replaced
                 settle(reply, fault)
             with self._changed:
-                del self._orders[turn]
-            turn += 1
+                del self._orders[number]
+            number += 1
         self._runner = None
         self._worker.free_if_unused()  # the last piece may have been packed after a `forget`
 
@@ -167,13 +169,13 @@ class _Task:
         made, parcels, size, began = Made([], [], order.mark, None), [], 0, 0
         try:
             if not self._runner:
-                _, graph, self._leaves = worker.load(setup, lambda: self._open)
-                self._runner = Runner(graph, self._leaves, setup)
+                _, graph, self._codec = worker.load(setup, lambda: self._open)
+                self._runner = Runner(graph, self._codec, setup)
             if not self._open:
                 raise AbortedError("the iteration is over")
             began = time.perf_counter_ns()
             made = self._runner.make(order)
-            made, lanes = _encode(made, setup.lanes, self._leaves)
+            made, lanes = _encode(made, setup.lanes, self._codec)
             size = sum(rows.nbytes for rows in lanes)
             parcels = [worker.transport.pack(rows) for rows in lanes]
         except BaseException as fault:
@@ -187,29 +189,29 @@ class _Task:
         self.elements += len(made.elements)
         failure = None
         if made.error is not None:
-            failure = self._leaves.dump_error(made.error, worker.address)
+            failure = self._codec.dump_error(made.error, worker.address)
             made.error.__traceback__ = None  # a cycle through this frame would keep the dataset
         spent = time.perf_counter_ns() - began
         return (len(made.elements), size, spent, bool(failure), made.mark), failure
 
 
-def _encode(made: Made, lanes: int, leaves: Leaves) -> tuple[Made, list[_core.EncodedRows]]:
+def _encode(made: Made, lanes: int, codec: RowCodec) -> tuple[Made, list[_core.EncodedRows]]:
     """An element that cannot be sent ends the piece with an error, after those before it."""
     elements, origins = made.elements, made.origins
     try:
         return made, [
-            leaves.encode(elements[lane::lanes], origins[lane::lanes])
+            codec.encode(elements[lane::lanes], origins[lane::lanes])
             for lane in range(min(lanes, len(elements)))
         ]
     except Exception:
         for count, element in enumerate(elements):
             try:
-                leaves.encode([element], [0])
+                codec.encode([element], [0])
             except Exception as error:
                 refusal = TypeError(
                     f"distribute() cannot send {reprlib.repr(element)} from a worker ({error}): "
                     "make what cannot be pickled in a map after distribute()"
                 )
                 good = Made(elements[:count], origins[:count], made.mark, refusal)
-                return _encode(good, lanes, leaves)
+                return _encode(good, lanes, codec)
         raise

@@ -14,7 +14,7 @@ from sdbs.service._common.shipping import Classes
 
 
 def _class_of_client(*name: Any) -> type:
-    """Stands in a pickle for a look-up among the classes that `Leaves.load` knows."""
+    """A placeholder in pickles, which `RowCodec.load` replaces by a look-up of the class."""
     raise pickle.UnpicklingError(f"only the client that sent the class {name} can load it")
 
 
@@ -38,7 +38,7 @@ class WorkerError(Exception):
     """The cause of an exception that was raised in a worker: it shows the traceback there."""
 
 
-class Leaves:
+class RowCodec:
     """One dataset's rows as bytes and back. It pickles what the encoding has no form for."""
 
     def __init__(self, classes: Classes) -> None:
