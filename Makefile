@@ -92,7 +92,7 @@ SANITIZE_tsan := -fsanitize=thread
 define sanitized
 build/$(1)/%.o: %.c $(C_HEADERS) $(wildcard tests/core/*.h)
 	@mkdir -p $$(@D)
-	@$(CC) $(C_FLAGS) $(CFLAGS) -O1 -g $(SANITIZE_$(1)) -c $$< -o $$@
+	@$(CC) $(C_FLAGS) $(CFLAGS) -O1 -g -DSDBS_DEBUG $(SANITIZE_$(1)) -c $$< -o $$@
 build/$(1)/%.test: build/$(1)/%.o $(CORE:%.c=build/$(1)/%.o)
 	@$(CC) $(SANITIZE_$(1)) $$^ -pthread -lm -o $$@
 endef
@@ -119,7 +119,7 @@ CHECKED_PYTEST = cd build/checked && PYTHONPATH=$$PWD PYTHONMALLOC=malloc \
 
 build/checked/%.o: %.c $(C_HEADERS) | $(call needs,test)
 	@mkdir -p $(@D)
-	@$(CC) $(C_FLAGS) $(PYTHON_HEADERS) $(CFLAGS) -O1 -g -fPIC $(SANITIZE_asan) -c $< -o $@
+	@$(CC) $(C_FLAGS) $(PYTHON_HEADERS) $(CFLAGS) -O1 -g -DSDBS_DEBUG -fPIC $(SANITIZE_asan) -c $< -o $@
 
 checked: $(C_SOURCES:%.c=build/checked/%.o) build/checked/tests/faults/inject.o
 	@rm -rf build/checked/sdbs && cp -r sdbs build/checked && rm -f build/checked/sdbs/*.so
@@ -136,7 +136,8 @@ test-asan: checked
 # The parsers and the cache's store under libFuzzer, which needs clang. What it finds stays in build/fuzz/.
 FUZZ_SECONDS ?= 60
 FUZZ_CC ?= clang
-FUZZED := $(wildcard csrc/core/base/*.c csrc/core/formats/*.c csrc/core/codec/*.c csrc/core/cache/*.c)
+FUZZED := $(wildcard csrc/core/base/*.c csrc/core/formats/*.c csrc/core/codec/*.c \
+  csrc/core/cache/*.c csrc/core/rows/*.c)
 
 build/fuzz/%: tests/fuzz/%.c $(FUZZED) $(C_HEADERS) $(wildcard tests/core/*.h)
 	@mkdir -p $@.corpus

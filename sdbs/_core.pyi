@@ -2,6 +2,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, Final, TypeAlias, TypedDict, final, type_check_only
 
 MAX_NESTING: Final[int]
+MAX_GRAPH_STAGES: int
 MAX_STAGES: Final[int]
 MAX_ROW_BYTES: Final[int]
 MAX_THREADS: Final[int]
@@ -176,7 +177,19 @@ class Limiter:
     def __new__(cls, width: int, /) -> Limiter: ...
 
 @final
-class Buffers: ...
+class Buffers:
+    def __new__(cls, allocate: Callable[[int], Any] = ..., /) -> Buffers: ...
+
+# What `allocate` returned for the array's memory, which sdbs then never uses again; or None.
+def hand_over(array: Any, /) -> Any: ...
+
+@final
+class Threads:
+    def stop(self) -> None: ...
+
+@final
+class Table:
+    def __new__(cls, columns: Any, /) -> Table: ...
 
 @final
 class Pass:
@@ -188,10 +201,11 @@ class Pass:
         start: int = 0,
         stop: int = ...,
         threads: int = 0,
-        may_grow: bool = False,
+        adaptive: bool = False,
         prefetch: int = ...,
         buffers: Buffers = ...,
-        turn: int = ...,
+        epoch_key: int = ...,
+        resting: Threads = ...,
     ) -> Pass: ...
     def __iter__(self) -> Pass: ...
     def __next__(self) -> Any: ...
@@ -202,6 +216,9 @@ class Pass:
     def origin(self) -> int: ...
     @property
     def threads(self) -> int: ...
+    # Fewer than `threads` while more would only get in each other's way.
+    @property
+    def working_threads(self) -> int: ...
     @property
     def seconds(self) -> float: ...
     @property

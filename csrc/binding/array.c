@@ -23,6 +23,13 @@ PyObject *sdbs_array_adopt(void *buffer, PyArray_Descr *dtype, int axes, const n
     return array;
 }
 
+void *sdbs_array_buffer(PyObject *array) {
+    PyObject *base = PyArray_CheckExact(array) ? PyArray_BASE((PyArrayObject *)array) : NULL;
+    if (!base || !PyCapsule_CheckExact(base) || PyCapsule_GetDestructor(base) != free_buffer)
+        return NULL;
+    return PyCapsule_GetPointer(base, NULL);
+}
+
 PyObject *sdbs_array_new(sdbs_buffers *pool, PyArray_Descr *dtype, int axes,
                          const npy_intp *shape) {
     int64_t bytes = PyDataType_ELSIZE(dtype);

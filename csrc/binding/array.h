@@ -24,6 +24,9 @@ PyObject *sdbs_array_adopt(void *buffer, PyArray_Descr *dtype, int axes, const n
 /* The same over a new buffer, which is not initialised. `pool` may be NULL. */
 PyObject *sdbs_array_new(sdbs_buffers *pool, PyArray_Descr *dtype, int axes, const npy_intp *shape);
 
+/* The buffer that an array from these two is the whole of, or NULL for any other object. */
+void *sdbs_array_buffer(PyObject *array);
+
 /* For "O&": borrows the pool of a _core.Buffers. */
 int sdbs_parse_buffers(PyObject *value, void *pool);
 

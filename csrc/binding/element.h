@@ -6,7 +6,7 @@
 
 #include "binding/runtime.h"
 
-typedef enum sdbs_node { SDBS_LEAF, SDBS_TUPLE, SDBS_MAPPING } sdbs_node;
+#include "core/rows/layout.h"
 
 static inline sdbs_node sdbs_node_of(PyObject *element) {
     if (PyTuple_Check(element))

@@ -6,6 +6,7 @@
 static int add_limits(PyObject *module) {
     return PyModule_AddIntConstant(module, "MAX_NESTING", SDBS_MAX_NESTING) ||
                    PyModule_AddIntConstant(module, "MAX_STAGES", SDBS_MAX_STAGES) ||
+                   PyModule_AddIntConstant(module, "MAX_GRAPH_STAGES", SDBS_MAX_GRAPH_STAGES) ||
                    PyModule_AddIntConstant(module, "MAX_ROW_BYTES", SDBS_MAX_ROW_BYTES) ||
                    PyModule_AddIntConstant(module, "MAX_THREADS", SDBS_MAX_THREADS)
                ? -1
@@ -19,6 +20,9 @@ static int (*const parts[])(PyObject *module) = {
     sdbs_message_init,
     sdbs_cache_store_init,
     sdbs_service_init,
+    sdbs_add_buffers,
+    sdbs_add_table,
+    sdbs_add_threads,
     sdbs_add_plan,
     sdbs_add_pass,
     sdbs_add_limiter,

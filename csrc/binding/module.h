@@ -3,6 +3,10 @@
 #define SDBS_BINDING_MODULE_H
 
 #include "binding/runtime.h"
+
+int sdbs_add_buffers(PyObject *module);
+int sdbs_add_table(PyObject *module);
+int sdbs_add_threads(PyObject *module);
 int sdbs_add_plan(PyObject *module);
 int sdbs_add_pass(PyObject *module);
 int sdbs_add_limiter(PyObject *module);

@@ -6,6 +6,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "core/base/lock.h"
 #include "core/base/process.h"
 #include "core/base/wait.h"
 #include "core/scheduler/threads.h"
@@ -32,9 +33,9 @@ bool sdbs_exiting(void) {
 
 static void count_outside(void) {
     if (--scheduler_threads_inside == 0 && exiting) {
-        pthread_mutex_lock(&exit_lock);
+        sdbs_lock(&exit_lock);
         pthread_cond_broadcast(&all_outside);
-        pthread_mutex_unlock(&exit_lock);
+        sdbs_unlock(&exit_lock);
     }
 }
 
@@ -122,10 +123,10 @@ static sdbs_code interrupted(sdbs_error *error) {
 static bool await_all_outside(void) {
     leave();
     int64_t deadline = sdbs_now() + EXIT_GRACE;
-    pthread_mutex_lock(&exit_lock);
+    sdbs_lock(&exit_lock);
     while (scheduler_threads_inside && sdbs_now() < deadline)
         sdbs_sleep(&all_outside, &exit_lock, deadline);
-    pthread_mutex_unlock(&exit_lock);
+    sdbs_unlock(&exit_lock);
     enter();
     return !scheduler_threads_inside;
 }

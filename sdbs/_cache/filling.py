@@ -156,7 +156,7 @@ class Filling:
         count = max(usable_cpus(shared=False), most_threads(stream)) if threads is None else threads
         for stage in stream:
             stage.forget_inputs()
-        rows = _core.Pass(bind(stream, running=True), threads=count, may_grow=threads is None)
+        rows = _core.Pass(bind(stream, running=True), threads=count, adaptive=threads is None)
         try:
             more = True
             while more:

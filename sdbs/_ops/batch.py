@@ -61,10 +61,10 @@ class Batch(Stage):
     def for_core(self, context: Context) -> Description:
         return {
             "kind": "batch",
-            "count": self.size,
+            "size": self.size,
             "drop_remainder": self.drop_remainder,
             "pad": self.pad,
-            "function": self.collate,
+            "collate": self.collate,
         }
 
     def split_refusal_name(self) -> str:

@@ -42,16 +42,17 @@ class Cache(Stage):
 
     def for_core(self, context: Context) -> Description:
         if not context.running or any(stage.binds_inputs_itself for stage in context.later()):
-            return {"kind": "cache", "unsized": self.of_stream}
+            unopened = {"cache": None, "filling": None, "length": 0, "warm": False}
+            return {"kind": "cache", **unopened, "unsized": self.of_stream}
         filling = self._opener.get().open(context.subgraph())
         if not filling:
             return {"kind": "hint"}  # which passes every row through
         store = filling.store
         return {
             "kind": "cache",
-            "function": filling,
-            "store": store,
-            "count": store.describe()["length"],
+            "filling": filling,
+            "cache": store,
+            "length": store.describe()["length"],
             "warm": store.is_warm(),
         }
 

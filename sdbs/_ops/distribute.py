@@ -78,7 +78,7 @@ class Distribute(Stage):
         return {
             "kind": "remote",
             "function": rows,
-            "count": self._clients,
+            "readers": self._clients,
             "shared": self.is_shared,
         }
 

@@ -47,7 +47,13 @@ class FlatMap(Stage):
         return {"fn": self.fn, "function": function, "count": 1, "kind": "expand", "inputs": 1}
 
     def for_core(self, context: Context) -> Description:
-        return {"kind": "expand", "function": partial(_flattened, self.fn), "count": 1}
+        return {
+            "kind": "expand",
+            "function": partial(_flattened, self.fn),
+            "lanes": 1,
+            "chunked": False,
+            "reads_files": False,
+        }
 
     def split_size(self, size: SplitSize) -> SplitSize:
         return size._replace(final=True)

@@ -40,5 +40,9 @@ class FromArrays(Stage):
         return {"arrays": self.arrays, "count": self.length, **rows, "kind": "table", "inputs": 0}
 
     def for_core(self, context: Context) -> Description:
-        rows = {"step": 1} if self._places is None else {"places": self._places}
-        return {"kind": "table", "arrays": self.arrays, "count": self.length, **rows}
+        return {
+            "kind": "table",
+            "table": self.arrays,
+            "length": self.length,
+            "places": self._places,
+        }

@@ -40,8 +40,9 @@ class FromFiles(Stage):
     def for_core(self, context: Context) -> Description:
         return {
             "kind": "sequence",
-            "function": self.paths,
-            "count": len(self.paths),
-            "files": True,
+            "items": self.paths,
+            "length": len(self.paths),
+            "gate": None,
             "instant": True,
+            "lists_files": True,
         }

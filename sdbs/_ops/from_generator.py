@@ -34,4 +34,10 @@ class FromGenerator(Stage):
         return {"fn": self.fn, "function": self.fn, "count": 1, "kind": "expand", "inputs": 0}
 
     def for_core(self, context: Context) -> Description:
-        return {"kind": "expand", "function": self.fn, "count": 1}
+        return {
+            "kind": "expand",
+            "function": self.fn,
+            "lanes": 1,
+            "chunked": False,
+            "reads_files": False,
+        }

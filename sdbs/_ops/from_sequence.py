@@ -57,10 +57,11 @@ class FromSequence(Stage):
     def for_core(self, context: Context) -> Description:
         return {
             "kind": "sequence",
-            "function": self.obj,
-            "count": len(self.obj),  # a list may have grown since the last pass
-            "limiter": self._limiter,
+            "items": self.obj,
+            "length": len(self.obj),  # a list may have grown since the last pass
+            "gate": self._limiter,
             "instant": self.holds_only_data,
+            "lists_files": False,
         }
 
     @property

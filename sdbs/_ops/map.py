@@ -36,4 +36,4 @@ class Map(Stage):
         return {"fn": self.fn, "function": self.fn, "kind": "map", "inputs": 1}
 
     def for_core(self, context: Context) -> Description:
-        return {"kind": "map", "function": self.fn, "limiter": self._limiter}
+        return {"kind": "map", "function": self.fn, "gate": self._limiter}

@@ -48,6 +48,6 @@ class RandomMap(Stage):
         return {
             "kind": "random_map",
             "function": self.fn,
-            "limiter": self._limiter,
+            "gate": self._limiter,
             "seed": self.seed,
         }

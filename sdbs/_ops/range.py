@@ -41,4 +41,4 @@ class Range(Stage):
         }
 
     def for_core(self, context: Context) -> Description:
-        return {"kind": "table", "count": self.length, "start": self.start, "step": self.step}
+        return {"kind": "range", "start": self.start, "step": self.step, "length": self.length}

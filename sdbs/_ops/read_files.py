@@ -82,9 +82,9 @@ class ReadFiles(Stage):
         return {
             "kind": "expand",
             "function": self._open,
+            "lanes": self.interleave,
             "chunked": True,
-            "files": True,
-            "count": self.interleave,
+            "reads_files": True,
         }
 
     def split_size(self, size: SplitSize) -> SplitSize:

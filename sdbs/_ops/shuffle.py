@@ -51,7 +51,7 @@ class Shuffle(Stage):
             "kind": "shuffle",
             "seed": self.seed,
             "reshuffle": self.reshuffle,
-            "count": self._buffer,
+            "buffer_size": self._buffer,
         }
 
     def cache_refusal(self, indexed: bool) -> str | None:

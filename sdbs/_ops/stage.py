@@ -117,7 +117,7 @@ class Stage(abc.ABC):
 
     @abc.abstractmethod
     def for_core(self, context: "Context") -> Description:
-        """What the core is told: see parse_stage in csrc/binding/dataset/plan.c.
+        """What the core is told: the `kind` of an operation in csrc/core/ops/, and its parameters.
 
         This is called each time the graph is bound, and `name` and `inputs` are added to it. Only
         if `context.running` may it read data or open anything. Until then, a stage that does not

@@ -43,7 +43,13 @@ class Unbatch(Stage):
         }
 
     def for_core(self, context: Context) -> Description:
-        return {"kind": "expand", "function": _rows_of, "chunked": True, "count": 1}
+        return {
+            "kind": "expand",
+            "function": _rows_of,
+            "lanes": 1,
+            "chunked": True,
+            "reads_files": False,
+        }
 
     def may_unbalance_ranks(self, before: Graph) -> bool:
         return not any(isinstance(stage, Batch) and stage.drop_remainder for stage in before)

@@ -22,6 +22,18 @@ _CLOSE_GRACE = 2.0
 
 _AnyLoader = TypeVar("_AnyLoader", bound="Loader")
 
+# The threads that loaders keep between epochs.
+_resting: "weakref.WeakSet[_core.Threads]" = weakref.WeakSet()
+
+
+def _stop_resting_threads() -> None:
+    """Python warns of a fork while there are other threads, however idle they are."""
+    for threads in list(_resting):
+        threads.stop()
+
+
+os.register_at_fork(before=_stop_resting_threads)
+
 
 @dataclass
 class _Run:
@@ -81,7 +93,9 @@ class Loader:
 
     def _forget_passes(self) -> None:
         self._process = os.getpid()
-        self._buffers = _core.Buffers()
+        self._buffers = self._new_buffers()
+        self._resting = _core.Threads()
+        _resting.add(self._resting)
         self._latest: _Run | None = None
         self._open: weakref.WeakSet[_core.Pass] = weakref.WeakSet()
 
@@ -116,6 +130,10 @@ class Loader:
             run.elements.stop()
         if self._unfinished is run:
             self._unfinished = None
+
+    def _new_buffers(self) -> _core.Buffers:
+        """A subclass may take the memory for batches from elsewhere."""
+        return _core.Buffers()
 
     def _with_last_stages(self, graph: Graph) -> Graph:
         """A subclass may add maps here, which are no part of the state."""
@@ -193,9 +211,10 @@ class Loader:
             epoch=self._epoch,
             start=start,
             threads=self._thread_count(),
-            may_grow=self._threads is None,
+            adaptive=self._threads is None,
             prefetch=self._prefetch,
             buffers=self._buffers,
+            resting=self._resting,
         )
         run = _Run(graph, plan, elements, counting, self._epoch, self._position, resolved.shares)
         self._latest = self._unfinished = run
@@ -231,6 +250,7 @@ class Loader:
         self._buffers = _core.Buffers()
         for elements in list(self._open):
             elements.stop(_CLOSE_GRACE)
+        self._resting.stop()
 
     def __enter__(self: _AnyLoader) -> _AnyLoader:
         return self

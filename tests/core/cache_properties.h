@@ -97,7 +97,7 @@ static inline void walk_rows(sdbs_store *store) {
         CHECK(sdbs_record_read(record, store->model, &row));
         sdbs_leaf *leaves = malloc((size_t)row.form.size * sizeof *leaves);
         int64_t count = sdbs_form_leaves(row.form, leaves), shape[64];
-        sdbs_cell cell;
+        sdbs_leaf_bytes cell;
         for (int64_t i = 0; i < count && sdbs_leaf_read(&leaves[i], &row, shape, &cell); i++)
             CHECK(cell.data >= record &&
                   cell.data + cell.bytes <= record + sdbs_prefix_of(record).bytes);

@@ -1,6 +1,7 @@
 /* From elements to a store's records, for a cache's misses and a stream's build alike. */
 #include "binding/cache/store.h"
 
+#include "binding/rows/box.h"
 #include "core/base/limits.h"
 #include "core/base/wait.h"
 #include "core/rows/copy.h"
@@ -94,13 +95,10 @@ static sdbs_code seal(writer *self, sdbs_records *out, sdbs_error *error) {
     return code;
 }
 
-static PyObject *filling_of(const sdbs_stage *stage) {
-    return ((sdbs_stage_host *)stage->host)->function;
-}
-
-sdbs_code sdbs_cache_encode(const sdbs_stage *stage, sdbs_row *rows, const int64_t *positions,
-                            int64_t count, sdbs_records *out, sdbs_error *error) {
-    writer self = {.owner = sdbs_store_object_of(stage->cache), .filling = filling_of(stage)};
+static sdbs_code encode(const sdbs_stage *stage, sdbs_cache *cache, void *filling, sdbs_row *rows,
+                        const int64_t *positions, int64_t count, sdbs_records *out,
+                        sdbs_error *error) {
+    writer self = {.owner = sdbs_store_object_of(cache), .filling = filling};
     for (int64_t i = 0; i < count && !error->code; i++) {
         PyObject *element = sdbs_box(&rows[i]);
         if (!element || write_record(&self, element, rows[i].origin) < 0)
@@ -117,13 +115,19 @@ static sdbs_code outcome(PyObject *result, sdbs_error *error) {
     return result ? SDBS_OK : sdbs_catch(error);
 }
 
-sdbs_code sdbs_cache_begin(const sdbs_stage *stage, sdbs_error *error) {
-    return outcome(PyObject_CallMethod(filling_of(stage), "begin", NULL), error);
+static sdbs_code begin(void *filling, sdbs_error *error) {
+    return outcome(PyObject_CallMethod(filling, "begin", NULL), error);
 }
 
-sdbs_code sdbs_cache_tell(const sdbs_stage *stage, unsigned news, sdbs_error *error) {
-    return outcome(PyObject_CallMethod(filling_of(stage), "tell", "I", news), error);
+static sdbs_code tell(void *filling, unsigned news, sdbs_error *error) {
+    return outcome(PyObject_CallMethod(filling, "tell", "I", news), error);
 }
+
+static sdbs_code settle(void *filling, sdbs_error *error) {
+    return outcome(PyObject_CallMethod(filling, "settle", NULL), error);
+}
+
+const sdbs_cache_functions sdbs_python_cache_functions = {begin, encode, tell, settle};
 
 /* Gives SDBS_END with the stream's last rows. */
 static sdbs_code write_step(writer *self, PyObject *pass, sdbs_error *error) {
@@ -161,6 +165,6 @@ PyObject *sdbs_cache_extend(sdbs_store_object *self, PyObject *arguments) {
     free(records.bytes);
     unsigned news = error.code ? 0 : sdbs_store_take_news(store);
     if (news)
-        outcome(PyObject_CallMethod(step.filling, "tell", "I", news), &error);
+        tell(step.filling, news, &error);
     return error.code ? sdbs_raise(&error) : PyBool_FromLong(!ended);
 }

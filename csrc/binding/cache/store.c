@@ -3,27 +3,42 @@
 #include <errno.h>
 #include <unistd.h>
 
-#include "binding/cache/stage.h"
 #include "binding/module.h"
+#include "binding/rows/tabulate.h"
 #include "core/base/numbers.h"
 
 #define VERIFIED_AT_ONCE 256
 
 static PyTypeObject store_type;
 
-int sdbs_parse_cache(PyObject *store, void *cache) {
-    if (!Py_IS_TYPE(store, &store_type)) {
-        PyErr_SetString(PyExc_TypeError, "expected a CacheStore");
-        return 0;
-    }
-    *(sdbs_cache **)cache = &((sdbs_store_object *)store)->cache;
-    return 1;
+sdbs_cache *sdbs_cache_in(PyObject *store) {
+    if (!Py_IS_TYPE(store, &store_type))
+        return (void *)PyErr_Format(PyExc_TypeError, "expected a CacheStore");
+    return &((sdbs_store_object *)store)->cache;
+}
+
+static sdbs_code decode(sdbs_stored_rows *rows, const char *record, void **handle,
+                        sdbs_error *error) {
+    sdbs_store_object *self =
+        (sdbs_store_object *)((char *)rows - offsetof(sdbs_store_object, cache.rows));
+    sdbs_encoded row;
+    *handle = sdbs_record_read(record, rows->store->model, &row) ? sdbs_decode(&self->decoder, &row)
+                                                                 : sdbs_not_a_row();
+    return *handle ? SDBS_OK : sdbs_catch(error);
+}
+
+static sdbs_code outline(sdbs_stored_rows *rows, const char *record, sdbs_layout **layout,
+                         sdbs_error *error) {
+    void *element;
+    if (decode(rows, record, &element, error))
+        return error->code;
+    sdbs_code code = (*layout = sdbs_layout_of_element(element)) ? SDBS_OK : sdbs_catch(error);
+    Py_DECREF(element);
+    return code;
 }
 
 static PyObject *wrap(sdbs_store *store, sdbs_error *error) {
-    static const sdbs_cache_functions functions = {sdbs_cache_begin, sdbs_cache_encode,
-                                                   sdbs_cache_decode, sdbs_cache_examine,
-                                                   sdbs_cache_tell};
+    static const sdbs_record_functions record_functions = {decode, outline};
     if (error->code)
         return sdbs_raise(error);
     sdbs_host_enter();
@@ -32,15 +47,13 @@ static PyObject *wrap(sdbs_store *store, sdbs_error *error) {
         sdbs_store_close(store);
         return NULL;
     }
-    sdbs_array_table *encoded = &self->encoded;
-    encoded->layout = (sdbs_layout){.signature = (uintptr_t)encoded, .needs_host = true};
-    encoded->table.layout = &encoded->layout;
-    encoded->cache = &self->cache;
     self->cache.store = store;
-    self->cache.functions = &functions;
-    self->cache.encoded = &encoded->table;
+    self->cache.functions = &sdbs_python_cache_functions;
     self->cache.probed = store->slots && !store->building && store->index[0];
-    if (!(self->admitted = PySet_New(NULL)) || !(self->decoder.classes = PyDict_New()))
+    if (!sdbs_stored_rows_init(&self->cache.rows, store, &record_functions))
+        PyErr_NoMemory();
+    if (PyErr_Occurred() || !(self->admitted = PySet_New(NULL)) ||
+        !(self->decoder.classes = PyDict_New()))
         Py_CLEAR(self);
     return (PyObject *)self;
 }
@@ -84,8 +97,8 @@ static PyObject *inspect_cache(PyObject *Py_UNUSED(module), PyObject *arguments)
 static void destroy(sdbs_store_object *self) {
     if (self->weak_references)
         PyObject_ClearWeakRefs((PyObject *)self);
+    sdbs_stored_rows_free(&self->cache.rows);
     sdbs_store_close(self->cache.store);
-    sdbs_array_table_free(self->fixed);
     sdbs_decoder_clear(&self->decoder);
     Py_XDECREF(self->admitted);
     Py_TYPE(self)->tp_free(self);

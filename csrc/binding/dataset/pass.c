@@ -1,53 +1,16 @@
-/* _core.Pass, an iterator over one epoch, and _core.Buffers, the memory that a loader's passes
- * hand on to each other. */
-#include "binding/dataset/plan.h"
-
-#include "binding/module.h"
-#include "core/base/wait.h"
+/* _core.Pass, an iterator over one epoch. */
 #include "core/run/pass.h"
-
-/* How long a pass that nobody closed waits for functions that are still running. */
-#define BRIEF_GRACE (50 * SDBS_MILLISECOND)
-
-typedef struct buffers_object {
-    PyObject_HEAD
-    sdbs_buffers *pool;
-} buffers_object;
-
-static PyObject *buffers_new(PyTypeObject *type, PyObject *Py_UNUSED(arguments),
-                             PyObject *Py_UNUSED(keywords)) {
-    buffers_object *self = PyObject_New(buffers_object, type);
-    if (self && !(self->pool = sdbs_buffers_create())) {
-        Py_DECREF(self);
-        return PyErr_NoMemory();
-    }
-    return (PyObject *)self;
-}
-
-static void buffers_dealloc(buffers_object *self) {
-    sdbs_buffers_release(self->pool);
-    Py_TYPE(self)->tp_free(self);
-}
-
-static PyTypeObject buffers_type = {
-    .ob_base = PyVarObject_HEAD_INIT(NULL, 0).tp_name = "sdbs._core.Buffers",
-    .tp_basicsize = sizeof(buffers_object),
-    .tp_flags = Py_TPFLAGS_DEFAULT,
-    .tp_new = buffers_new,
-    .tp_dealloc = (destructor)buffers_dealloc,
-};
-
-int sdbs_parse_buffers(PyObject *value, void *pool) {
-    buffers_object *buffers;
-    if (!PyArg_Parse(value, "O!", &buffers_type, &buffers))
-        return 0;
-    *(sdbs_buffers **)pool = buffers->pool;
-    return 1;
-}
+#include "binding/array.h"
+#include "binding/dataset/plan.h"
+#include "binding/dataset/threads.h"
+#include "binding/module.h"
+#include "binding/rows/box.h"
+#include "core/ops/cache.h"
 
 typedef struct pass_object {
     PyObject_HEAD
     PyObject *plan;
+    PyObject *keeper; /* the _core.Threads that its threads go back to, or NULL */
     PyObject *weak_references;
     sdbs_pass *pass; /* NULL once it has ended */
     sdbs_block in_hand;
@@ -58,6 +21,7 @@ typedef struct pass_object {
     bool reading;
     bool closed;
     int threads;
+    int working_threads;
     uint64_t origin; /* of the latest element */
     int64_t delivered;
     int64_t waited;
@@ -67,34 +31,36 @@ typedef struct pass_object {
 } pass_object;
 
 static PyObject *pass_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
-    static char *names[] = {"plan",     "epoch",    "start",   "stop", "threads",
-                            "may_grow", "prefetch", "buffers", "turn", NULL};
+    static char *names[] = {"plan",     "epoch",   "start",     "stop",    "threads", "adaptive",
+                            "prefetch", "buffers", "epoch_key", "resting", NULL};
     sdbs_pass_options options = {.stop = INT64_MAX, .prefetch = INT64_MAX};
     sdbs_plan_object *plan;
-    buffers_object *buffers = NULL;
-    PyObject *turn = NULL;
-    int may_grow = 0;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O!|$llliplO!O!", names, &sdbs_plan_type,
-                                     &plan, &options.epoch, &options.start, &options.stop,
-                                     &options.threads, &may_grow, &options.prefetch, &buffers_type,
-                                     &buffers, &PyLong_Type, &turn))
+    PyObject *epoch_key = NULL, *keeper = NULL;
+    int adaptive = 0;
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O!|$llliplO&O!O!", names,
+                                     &sdbs_plan_type, &plan, &options.epoch, &options.start,
+                                     &options.stop, &options.threads, &adaptive, &options.prefetch,
+                                     sdbs_parse_buffers, &options.buffers, &PyLong_Type, &epoch_key,
+                                     &sdbs_threads_type, &keeper))
         return NULL;
-    uint64_t given_turn = turn ? PyLong_AsUnsignedLongLongMask(turn) : 0;
-    options.epoch_key = turn ? &given_turn : NULL;
+    uint64_t given_key = epoch_key ? PyLong_AsUnsignedLongLongMask(epoch_key) : 0;
+    options.epoch_key = epoch_key ? &given_key : NULL;
     if (sdbs_exiting())
         options.threads = 0;
-    options.may_grow = may_grow && options.threads;
-    options.buffers = buffers ? buffers->pool : NULL;
+    options.adaptive = adaptive && options.threads;
     pass_object *self = (pass_object *)type->tp_alloc(type, 0);
     if (!self)
         return NULL;
     self->plan = Py_NewRef(plan);
+    self->keeper = options.threads ? Py_XNewRef(keeper) : NULL;
+    options.pool = self->keeper ? sdbs_threads_take(keeper) : NULL;
     self->began = sdbs_now();
     if (sdbs_plan_root(&plan->plan)->calls_host && !plan->plan.unmetered)
         options.probe = &self->probe;
     sdbs_error error = {0};
-    if (sdbs_pass_start(&plan->plan, &options, &self->pass, &error)) {
-        sdbs_host_enter();
+    sdbs_code code = sdbs_pass_start(&plan->plan, &options, &self->pass, &error);
+    sdbs_host_enter();
+    if (code) {
         Py_DECREF(self);
         return sdbs_raise(&error);
     }
@@ -107,20 +73,29 @@ static sdbs_code finish(pass_object *self, int64_t grace, sdbs_error *error) {
     if (!pass)
         return SDBS_OK;
     self->pass = NULL;
-    self->threads = pass->width;
+    self->threads = pass->most;
+    self->working_threads = pass->width;
     self->ended = sdbs_now();
     sdbs_block in_hand = self->in_hand;
     self->in_hand = (sdbs_block){0};
     sdbs_block_free(&in_hand);
     sdbs_error_clear(&self->error);
-    if (sdbs_threads_inherited(&pass->threads))
+    if (sdbs_pass_inherited(pass))
         return SDBS_OK;
     if (self->end != SDBS_END)
         sdbs_buffers_trim(pass->options.buffers);
-    sdbs_code code =
-        sdbs_pass_close(pass, sdbs_exiting() ? 0 : grace, Py_NewRef(self->plan), error);
+    /* After an epoch that ran to its end, another is likely. */
+    bool rests = self->keeper && self->end == SDBS_END && !sdbs_exiting();
+    sdbs_pool *pool = NULL;
+    sdbs_code code = sdbs_pass_close(pass, sdbs_exiting() ? 0 : grace, Py_NewRef(self->plan),
+                                     rests ? &pool : NULL, error);
     sdbs_host_enter();
-    return code || sdbs_exiting() ? code : sdbs_plan_rest((sdbs_plan_object *)self->plan, error);
+    if (pool)
+        code = sdbs_threads_put(self->keeper, pool, error);
+    Py_CLEAR(self->keeper);
+    if (code || sdbs_exiting())
+        return code;
+    return sdbs_caches_settle(&((sdbs_plan_object *)self->plan)->plan, error);
 }
 
 static void refill(pass_object *self) {
@@ -163,7 +138,7 @@ static PyObject *deliver(pass_object *self) {
     error.cause = NULL;
     if (self->reading)
         return PyErr_Format(PyExc_ValueError, "this pass is already being read");
-    if (self->pass && sdbs_threads_inherited(&self->pass->threads))
+    if (self->pass && sdbs_pass_inherited(self->pass))
         sdbs_fail(&error, SDBS_CLOSED,
                   "this pass belongs to the process that forked this one: start a new pass");
     else if (!self->pass && self->closed)
@@ -178,7 +153,7 @@ static PyObject *deliver(pass_object *self) {
         }
     }
     sdbs_error interrupt = {0};
-    if (finish(self, BRIEF_GRACE, &interrupt))
+    if (finish(self, SDBS_BRIEF_GRACE, &interrupt))
         sdbs_error_move(&error, &interrupt);
     return error.code ? sdbs_raise(&error) : NULL;
 }
@@ -192,7 +167,7 @@ static PyObject *pass_next(pass_object *self) {
 }
 
 static PyObject *pass_stop(pass_object *self, PyObject *arguments) {
-    double grace = (double)BRIEF_GRACE / SDBS_SECOND;
+    double grace = (double)SDBS_BRIEF_GRACE / SDBS_SECOND;
     if (!PyArg_ParseTuple(arguments, "|d", &grace))
         return NULL;
     sdbs_error error = {0};
@@ -210,7 +185,7 @@ static void pass_finalize(pass_object *self) {
     PyObject *type, *exception, *traceback;
     PyErr_Fetch(&type, &exception, &traceback);
     sdbs_error error = {0};
-    if (finish(self, BRIEF_GRACE, &error)) {
+    if (finish(self, SDBS_BRIEF_GRACE, &error)) {
         sdbs_raise(&error);
         PyErr_WriteUnraisable(NULL);
     }
@@ -229,6 +204,7 @@ static void pass_dealloc(pass_object *self) {
     if (self->weak_references)
         PyObject_ClearWeakRefs((PyObject *)self);
     Py_XDECREF(self->plan);
+    Py_XDECREF(self->keeper);
     Py_TYPE(self)->tp_free(self);
 }
 
@@ -243,7 +219,15 @@ static PyObject *pass_origin(pass_object *self, void *Py_UNUSED(closure)) {
 static PyObject *pass_threads(pass_object *self, void *Py_UNUSED(closure)) {
     int threads;
     Py_BEGIN_CRITICAL_SECTION(self);
-    threads = self->pass ? self->pass->width : self->threads;
+    threads = self->pass ? self->pass->most : self->threads;
+    Py_END_CRITICAL_SECTION();
+    return PyLong_FromLong(threads);
+}
+
+static PyObject *pass_working_threads(pass_object *self, void *Py_UNUSED(closure)) {
+    int threads;
+    Py_BEGIN_CRITICAL_SECTION(self);
+    threads = self->pass ? self->pass->width : self->working_threads;
     Py_END_CRITICAL_SECTION();
     return PyLong_FromLong(threads);
 }
@@ -273,6 +257,7 @@ static PyGetSetDef pass_properties[] = {
     {.name = "delivered", .get = (getter)pass_delivered},
     {.name = "origin", .get = (getter)pass_origin},
     {.name = "threads", .get = (getter)pass_threads},
+    {.name = "working_threads", .get = (getter)pass_working_threads},
     {.name = "seconds", .get = (getter)pass_seconds},
     {.name = "wait_seconds", .get = (getter)pass_wait_seconds},
     {.name = "gil_probes", .get = (getter)pass_gil_probes},
@@ -304,5 +289,5 @@ PyObject *sdbs_pass_take(PyObject *pass, uint64_t *origin) {
 }
 
 int sdbs_add_pass(PyObject *module) {
-    return PyModule_AddType(module, &buffers_type) < 0 ? -1 : PyModule_AddType(module, &pass_type);
+    return PyModule_AddType(module, &pass_type);
 }

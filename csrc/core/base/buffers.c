@@ -7,6 +7,8 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+#include "core/base/host.h"
+#include "core/base/lock.h"
 #include "core/base/process.h"
 
 #define SMALLEST_POOLED ((size_t)4 << 10)
@@ -20,9 +22,15 @@ typedef struct header {
     struct header *next;
     sdbs_buffers *pool;
     size_t bytes; /* with the header */
-    size_t size_class;
+    void *block;  /* if an allocator made it */
+    const sdbs_buffers *asked_of;
+    atomic_long references;
+    unsigned size_class;
     unsigned trims;
+    atomic_bool handed_over;
 } header;
+
+_Static_assert(sizeof(header) <= SDBS_ALIGNMENT, "the header must fit before the data");
 
 struct sdbs_buffers {
     pthread_mutex_t lock;
@@ -32,13 +40,14 @@ struct sdbs_buffers {
     unsigned trims;
     size_t idle_bytes;
     header *idle[CLASSES];
+    sdbs_allocator allocator;
 };
 
 /* Rounds up to one of four sizes per power of two, so that padded batches find each other's. */
-static size_t round_to_class(size_t bytes, size_t *size_class) {
+static size_t round_to_class(size_t bytes, unsigned *size_class) {
     int shift = 61 - __builtin_clzl(bytes - 1);
     size_t steps = ((bytes - 1) >> shift) + 1;
-    *size_class = (size_t)shift * 4 + steps - 5;
+    *size_class = (unsigned)((size_t)shift * 4 + steps - 5);
     return steps << shift;
 }
 
@@ -58,7 +67,23 @@ static void *map_huge(size_t bytes) {
     return mapped + lead;
 }
 
-static header *obtain(size_t bytes) {
+static header *header_of(const void *data) {
+    return (header *)((char *)data - SDBS_ALIGNMENT);
+}
+
+static header *obtain_from(const sdbs_allocator *allocator, size_t bytes) {
+    void *block = NULL;
+    sdbs_host_enter();
+    header *buffer = allocator->allocate(allocator->source, bytes, &block);
+    if (buffer)
+        *buffer = (header){.bytes = bytes, .block = block};
+    return buffer;
+}
+
+static header *obtain(const sdbs_buffers *pool, size_t bytes) {
+    SDBS_ASSERT(!sdbs_holds_a_lock());
+    if (pool && pool->allocator.allocate)
+        return obtain_from(&pool->allocator, bytes);
     void *memory = NULL;
     if (bytes >= HUGE_PAGE)
         memory = map_huge(bytes);
@@ -70,7 +95,9 @@ static header *obtain(size_t bytes) {
 }
 
 static void give_back(header *buffer) {
-    if (buffer->bytes >= HUGE_PAGE)
+    if (buffer->block)
+        sdbs_host_release(buffer->block);
+    else if (buffer->bytes >= HUGE_PAGE)
         munmap(buffer, buffer->bytes);
     else
         free(buffer);
@@ -83,6 +110,7 @@ static bool usable(const sdbs_buffers *pool) {
 static void drop_reference(sdbs_buffers *pool) {
     if (atomic_fetch_sub(&pool->references, 1) == 1) {
         pthread_mutex_destroy(&pool->lock);
+        sdbs_host_release(pool->allocator.source);
         free(pool);
     }
 }
@@ -95,6 +123,10 @@ sdbs_buffers *sdbs_buffers_create(void) {
         pool->generation = sdbs_generation();
     }
     return pool;
+}
+
+void sdbs_buffers_use(sdbs_buffers *pool, sdbs_allocator allocator) {
+    pool->allocator = allocator;
 }
 
 void sdbs_buffers_retain(sdbs_buffers *pool) {
@@ -113,7 +145,7 @@ void sdbs_buffers_trim(sdbs_buffers *pool) {
     if (!usable(pool))
         return;
     header *unwanted = NULL;
-    pthread_mutex_lock(&pool->lock);
+    sdbs_lock(&pool->lock);
     pool->trims++;
     pool->idle_bytes = 0;
     for (int i = 0; i < CLASSES; i++) {
@@ -124,7 +156,7 @@ void sdbs_buffers_trim(sdbs_buffers *pool) {
             unwanted = buffer;
         }
     }
-    pthread_mutex_unlock(&pool->lock);
+    sdbs_unlock(&pool->lock);
     while (unwanted) {
         header *buffer = unwanted;
         unwanted = buffer->next;
@@ -133,19 +165,21 @@ void sdbs_buffers_trim(sdbs_buffers *pool) {
 }
 
 static header *take_from(sdbs_buffers *pool, size_t bytes) {
-    size_t size_class;
+    unsigned size_class;
     bytes = round_to_class(bytes, &size_class);
-    pthread_mutex_lock(&pool->lock);
+    sdbs_lock(&pool->lock);
     unsigned trims = pool->trims;
     header *buffer = pool->idle[size_class];
     if (buffer) {
         pool->idle[size_class] = buffer->next;
         pool->idle_bytes -= bytes;
     }
-    pthread_mutex_unlock(&pool->lock);
-    if (!buffer && !(buffer = obtain(bytes)))
+    sdbs_unlock(&pool->lock);
+    if (!buffer && !(buffer = obtain(pool, bytes)))
         return NULL;
-    *buffer = (header){.pool = pool, .bytes = bytes, .size_class = size_class, .trims = trims};
+    buffer->pool = pool;
+    buffer->size_class = size_class;
+    buffer->trims = trims;
     pool->references++;
     return buffer;
 }
@@ -156,28 +190,62 @@ void *sdbs_buffer_allocate(sdbs_buffers *pool, size_t bytes) {
     bytes += SDBS_ALIGNMENT;
     if (bytes >= HUGE_PAGE)
         bytes += -bytes % PAGE;
-    header *buffer =
-        bytes >= SMALLEST_POOLED && usable(pool) ? take_from(pool, bytes) : obtain(bytes);
-    return buffer ? (char *)buffer + SDBS_ALIGNMENT : NULL;
+    /* The C library reuses small pieces faster than a pool can. */
+    bool pooled = usable(pool) && (bytes >= SMALLEST_POOLED || pool->allocator.allocate);
+    header *buffer = pooled ? take_from(pool, bytes) : obtain(NULL, bytes);
+    if (!buffer)
+        return NULL;
+    buffer->asked_of = pool;
+    atomic_init(&buffer->references, 1);
+    return (char *)buffer + SDBS_ALIGNMENT;
+}
+
+void *sdbs_buffer_retain(void *data) {
+    atomic_fetch_add_explicit(&header_of(data)->references, 1, memory_order_relaxed);
+    return data;
+}
+
+const sdbs_buffers *sdbs_buffer_pool(const void *data) {
+    return header_of(data)->asked_of;
+}
+
+/* Makes the buffer idle, or frees it if the pool has enough or was trimmed since it was taken. */
+static void return_to(sdbs_buffers *pool, header *buffer) {
+    sdbs_lock(&pool->lock);
+    bool kept =
+        !buffer->handed_over && buffer->trims == pool->trims && pool->idle_bytes < MOST_IDLE_BYTES;
+    if (kept) {
+        buffer->next = pool->idle[buffer->size_class];
+        pool->idle[buffer->size_class] = buffer;
+        pool->idle_bytes += buffer->bytes;
+    }
+    sdbs_unlock(&pool->lock);
+    if (!kept)
+        give_back(buffer);
 }
 
 void sdbs_buffer_free(void *data) {
-    if (!data)
+    if (!data || atomic_fetch_sub(&header_of(data)->references, 1) > 1)
         return;
-    header *buffer = (header *)((char *)data - SDBS_ALIGNMENT);
+    header *buffer = header_of(data);
     sdbs_buffers *pool = buffer->pool;
-    bool kept = false;
     if (usable(pool)) {
-        pthread_mutex_lock(&pool->lock);
-        kept = buffer->trims == pool->trims && pool->idle_bytes < MOST_IDLE_BYTES;
-        if (kept) {
-            buffer->next = pool->idle[buffer->size_class];
-            pool->idle[buffer->size_class] = buffer;
-            pool->idle_bytes += buffer->bytes;
-        }
-        pthread_mutex_unlock(&pool->lock);
+        return_to(pool, buffer);
         drop_reference(pool);
-    }
-    if (!kept)
+    } else {
         give_back(buffer);
+    }
+}
+
+void *sdbs_buffer_hand_over(void *data) {
+    header *buffer = header_of(data);
+    if (!buffer->block || atomic_exchange(&buffer->handed_over, true) || !usable(buffer->pool))
+        return buffer->block;
+    header *replacement = obtain(buffer->pool, buffer->bytes);
+    if (replacement) {
+        replacement->size_class = buffer->size_class;
+        replacement->trims = buffer->trims;
+        return_to(buffer->pool, replacement);
+    }
+    return buffer->block;
 }

@@ -1,5 +1,7 @@
 #include "core/base/host.h"
 
+#include "core/base/lock.h"
+
 static sdbs_host installed;
 
 void sdbs_host_install(const sdbs_host *host) {
@@ -7,6 +9,7 @@ void sdbs_host_install(const sdbs_host *host) {
 }
 
 void sdbs_host_enter(void) {
+    SDBS_ASSERT(!sdbs_holds_a_lock());
     if (installed.enter)
         installed.enter();
 }

@@ -3,6 +3,7 @@
 #include <time.h>
 
 #include "core/base/host.h"
+#include "core/base/lock.h"
 #include "core/base/numbers.h"
 
 #define INTERRUPT_CHECK_INTERVAL (50 * SDBS_MILLISECOND)
@@ -30,6 +31,7 @@ void sdbs_condition_init(pthread_cond_t *condition) {
 }
 
 void sdbs_sleep(pthread_cond_t *condition, pthread_mutex_t *lock, int64_t deadline) {
+    SDBS_ASSERT(sdbs_holds(lock));
     if (deadline == SDBS_NEVER) {
         pthread_cond_wait(condition, lock);
         return;
@@ -50,8 +52,8 @@ sdbs_code sdbs_wait(sdbs_waiter *waiter, pthread_cond_t *condition, pthread_mute
         return SDBS_OK;
     }
     waiter->next_check = 0;
-    pthread_mutex_unlock(lock);
+    sdbs_unlock(lock);
     sdbs_code code = sdbs_host_interrupted(error);
-    pthread_mutex_lock(lock);
+    sdbs_lock(lock);
     return code;
 }

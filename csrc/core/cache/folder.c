@@ -125,7 +125,8 @@ void sdbs_folder_remove_spill(const sdbs_header *header) {
 }
 
 /* The header goes first and the lock last, so that a kill leaves nothing that looks whole. */
-static int remove_files(int folder, sdbs_lock *lock, sdbs_respect respect, sdbs_header *header) {
+static int remove_files(int folder, sdbs_file_lock *lock, sdbs_respect respect,
+                        sdbs_header *header) {
     struct stat status;
     bool has_header = sdbs_header_read(folder, header) == SDBS_HEADER_GOOD;
     if (!has_header)
@@ -154,7 +155,7 @@ int sdbs_folder_remove(const char *path, sdbs_respect respect) {
     int folder = open(path, OWN_FOLDER_FLAGS);
     if (folder < 0)
         return errno;
-    sdbs_lock lock = {0};
+    sdbs_file_lock lock = {0};
     sdbs_header header;
     int failure = remove_files(folder, &lock, respect, &header);
     /* This fails, rightly, where there are other files or a newcomer's lock. */

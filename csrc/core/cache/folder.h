@@ -12,7 +12,7 @@
 typedef struct sdbs_folder {
     char *path; /* NULL unless it is entered */
     int file;
-    sdbs_lock lock;
+    sdbs_file_lock lock;
     bool read_only;
 } sdbs_folder;
 

@@ -17,22 +17,23 @@ typedef enum sdbs_lock_role {
 } sdbs_lock_role;
 
 /* Starts zeroed, which is closed, and must not move while it is open. */
-typedef struct sdbs_lock {
+typedef struct sdbs_file_lock {
     bool open;
     int file;
-    struct sdbs_lock *next, **link;
-} sdbs_lock;
+    struct sdbs_file_lock *next, **link;
+} sdbs_file_lock;
 
 /* `flags` are open's. These two return 0 or an errno; EAGAIN if another holds the lock. */
-int sdbs_lock_open(sdbs_lock *lock, int folder, int flags);
-int sdbs_lock_try(sdbs_lock *lock, sdbs_lock_role role, bool exclusive);
+int sdbs_lock_open(sdbs_file_lock *lock, int folder, int flags);
+int sdbs_lock_try(sdbs_file_lock *lock, sdbs_lock_role role, bool exclusive);
 
 /* Call it outside the host. Fails on an interrupt. */
-sdbs_code sdbs_lock_take(sdbs_lock *lock, sdbs_lock_role role, bool exclusive, sdbs_error *error);
-void sdbs_lock_drop(sdbs_lock *lock, sdbs_lock_role role);
+sdbs_code sdbs_lock_take(sdbs_file_lock *lock, sdbs_lock_role role, bool exclusive,
+                         sdbs_error *error);
+void sdbs_lock_drop(sdbs_file_lock *lock, sdbs_lock_role role);
 /* Whether the file has been removed, so that holding its locks means nothing. */
-bool sdbs_lock_is_stale(const sdbs_lock *lock, int folder);
-void sdbs_lock_close(sdbs_lock *lock);
+bool sdbs_lock_is_stale(const sdbs_file_lock *lock, int folder);
+void sdbs_lock_close(sdbs_file_lock *lock);
 
 #define SDBS_LOCK_FILE "lock"
 

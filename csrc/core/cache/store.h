@@ -27,13 +27,13 @@ typedef struct sdbs_store_options {
 } sdbs_store_options;
 
 /* What a user should be told, once each. */
-typedef enum sdbs_news {
+typedef enum sdbs_store_news {
     SDBS_NEWS_SPILLED = 1,
     SDBS_NEWS_FULL = 2,
     SDBS_NEWS_DAMAGED = 4,
     SDBS_NEWS_READ_ONLY = 8,
     SDBS_NEWS_RANDOM = 16,
-} sdbs_news;
+} sdbs_store_news;
 
 typedef struct sdbs_model {
     sdbs_encoded row; /* its data is the schema */
@@ -115,7 +115,7 @@ sdbs_code sdbs_store_add(sdbs_store *store, char *records, int64_t size, const i
 void sdbs_store_report(sdbs_store *store);
 sdbs_code sdbs_store_finish(sdbs_store *store, sdbs_error *error);
 
-/* On either side. The sdbs_news that has not been taken before. */
+/* On either side. The sdbs_store_news that has not been taken before. */
 unsigned sdbs_store_take_news(sdbs_store *store);
 
 typedef struct sdbs_store_counts {

@@ -7,6 +7,7 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+#include "core/base/lock.h"
 #include "core/base/numbers.h"
 #include "core/cache/memory.h"
 
@@ -102,9 +103,9 @@ sdbs_code sdbs_tier_append(sdbs_tier *tier, const char *records, int64_t size, i
     *written = 0;
     if (tier->full)
         return SDBS_OK;
-    pthread_mutex_lock(&tier->append_lock);
+    sdbs_lock(&tier->append_lock);
     int failure = append(tier, records, size, written, offset);
-    pthread_mutex_unlock(&tier->append_lock);
+    sdbs_unlock(&tier->append_lock);
     if (sdbs_means_no_room(failure))
         tier->full = true;
     else if (failure)
@@ -136,11 +137,11 @@ sdbs_code sdbs_tier_refresh(sdbs_tier *tier, sdbs_error *error) {
     struct stat status;
     if (tier->file < 0)
         return SDBS_OK;
-    pthread_mutex_lock(&tier->map_lock);
+    sdbs_lock(&tier->map_lock);
     int failure = fstat(tier->file, &status) ? errno : map_up_to(tier, status.st_size);
     if (!failure)
         tier->mapped = status.st_size;
-    pthread_mutex_unlock(&tier->map_lock);
+    sdbs_unlock(&tier->map_lock);
     return failure
                ? sdbs_fail_system(error, failure, "cannot map the cache in %s", tier->folder.path)
                : SDBS_OK;

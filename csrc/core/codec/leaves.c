@@ -79,7 +79,8 @@ int64_t sdbs_form_leaves(sdbs_span form, sdbs_leaf *leaves) {
     return form.failed ? -1 : end - leaves;
 }
 
-bool sdbs_leaf_read(const sdbs_leaf *leaf, sdbs_encoded *row, int64_t *shape, sdbs_cell *cell) {
+bool sdbs_leaf_read(const sdbs_leaf *leaf, sdbs_encoded *row, int64_t *shape,
+                    sdbs_leaf_bytes *found) {
     int64_t bytes = leaf->item_bytes;
     for (int axis = 0; axis < leaf->axes; axis++) {
         shape[axis] = sdbs_span_count(&row->sizes);
@@ -92,37 +93,6 @@ bool sdbs_leaf_read(const sdbs_leaf *leaf, sdbs_encoded *row, int64_t *shape, sd
     bytes = sdbs_multiply_capped(bytes, sdbs_min(packing, 8));
     if (bytes >= SDBS_LARGE_VALUE)
         sdbs_span_align(&row->data);
-    *cell = (sdbs_cell){sdbs_span_take(&row->data, bytes), bytes, packing};
-    return cell->data && !row->sizes.failed;
-}
-
-static int64_t widen(int64_t *restrict to, sdbs_cell cell) {
-    const char *restrict from = cell.data;
-    switch (cell.packing) {
-#define WIDEN(type)                                                                                \
-    case sizeof(type):                                                                             \
-        for (int64_t i = 0; i < cell.bytes / (int64_t)sizeof(type); i++) {                         \
-            type item;                                                                             \
-            memcpy(&item, from + i * sizeof item, sizeof item);                                    \
-            to[i] = (int64_t)item;                                                                 \
-        }                                                                                          \
-        return cell.bytes / (int64_t)sizeof(type)
-        WIDEN(int8_t);
-        WIDEN(int16_t);
-        WIDEN(int32_t);
-    default:
-        memcpy(to, from, (size_t)cell.bytes);
-        return cell.bytes / 8;
-    }
-}
-
-void sdbs_lists_stack(int64_t *to, int64_t width, const sdbs_cell *cells, int64_t count,
-                      const void *padding) {
-    int64_t filler = 0;
-    if (padding)
-        memcpy(&filler, padding, sizeof filler);
-    for (int64_t row = 0; row < count; row++, to += width) {
-        for (int64_t i = widen(to, cells[row]); i < width; i++)
-            to[i] = filler;
-    }
+    *found = (sdbs_leaf_bytes){sdbs_span_take(&row->data, bytes), bytes, packing};
+    return found->data && !row->sizes.failed;
 }

@@ -13,11 +13,11 @@ typedef struct sdbs_leaf {
 } sdbs_leaf;
 
 /* Where one row has it. */
-typedef struct sdbs_cell {
+typedef struct sdbs_leaf_bytes {
     const char *data;
     int64_t bytes;
     int packing; /* of a list */
-} sdbs_cell;
+} sdbs_leaf_bytes;
 
 /* Lists a form's leaves in order, in room for as many as it has bytes, and gives their number. That
  * is -1 unless all are None, str, bytes, lists, or numbers and arrays of them in native order. */
@@ -25,10 +25,7 @@ int64_t sdbs_form_leaves(sdbs_span form, sdbs_leaf *leaves);
 
 /* Moves `row` past its next leaf, and fills in `leaf->axes` dimensions of `shape`. False if the
  * leaf is not there, or is a list of anything but packed numbers. */
-bool sdbs_leaf_read(const sdbs_leaf *leaf, sdbs_encoded *row, int64_t *shape, sdbs_cell *cell);
-
-/* Writes packed lists as rows of `width` items of 8 bytes, the last of which are `padding`. */
-void sdbs_lists_stack(int64_t *to, int64_t width, const sdbs_cell *cells, int64_t count,
-                      const void *padding);
+bool sdbs_leaf_read(const sdbs_leaf *leaf, sdbs_encoded *row, int64_t *shape,
+                    sdbs_leaf_bytes *found);
 
 #endif

@@ -1,6 +1,6 @@
 /* Where random keys and origins come from. Saved states rely on these: they must never change.
  *
- * A turn is the epoch together with the repetition of each `repeat` downstream. */
+ * An epoch key is the epoch together with the repetition of each `repeat` downstream. */
 #ifndef SDBS_PLAN_KEYS_H
 #define SDBS_PLAN_KEYS_H
 
@@ -11,8 +11,8 @@ static inline uint64_t sdbs_epoch_key(int64_t epoch) {
     return sdbs_mix((uint64_t)epoch);
 }
 
-/* A turn or an origin as it is in a later part of a stage's output: a repetition, or the second
- * half of a concatenation. Part 0 keeps it, so that repeat(1) changes nothing. */
+/* An epoch key or an origin as it is in a later part of a stage's output: a repetition, or an input
+ * of a concatenation. Part 0 keeps it, so that repeat(1) changes nothing. */
 static inline uint64_t sdbs_in_part(const sdbs_stage *stage, int64_t part, uint64_t value) {
     return part ? sdbs_hash(sdbs_hash(stage->salt, (uint64_t)part), value) : value;
 }
@@ -32,7 +32,8 @@ static inline void sdbs_mark_expanded(const sdbs_stage *stage, uint64_t origin, 
 }
 
 static inline uint64_t sdbs_order_key(const sdbs_stage *stage, uint64_t epoch_key) {
-    return sdbs_hash(stage->key, stage->reshuffle ? epoch_key : 0);
+    return sdbs_hash(stage->key,
+                     stage->traits.randomness == SDBS_RANDOM_EACH_EPOCH ? epoch_key : 0);
 }
 
 static inline uint64_t sdbs_draw_key(const sdbs_stage *stage, uint64_t epoch_key, uint64_t origin) {

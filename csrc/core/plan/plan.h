@@ -5,113 +5,51 @@
 #ifndef SDBS_PLAN_PLAN_H
 #define SDBS_PLAN_PLAN_H
 
-#include "core/base/buffers.h"
-#include "core/plan/shard.h"
-#include "core/rows/block.h"
+#include "core/plan/functions.h"
+#include "core/plan/op.h"
 #include "core/run/meter.h"
 #include "core/scheduler/gate.h"
 
-/* A split's bounds are fractions of this, since floating point differs between machines. */
-#define SDBS_WHOLE (INT64_C(1) << 62)
-
-typedef enum sdbs_op {
-    SDBS_OP_TABLE,       /* `count` places in `table`, from `start` by `step` */
-    SDBS_OP_SEQUENCE,    /* `count` elements that the host looks up by position */
-    SDBS_OP_MAP,         /* the host replaces each element */
-    SDBS_OP_RANDOM_MAP,  /* the same, given a key from `seed` */
-    SDBS_OP_SHUFFLE,     /* `seed`, `reshuffle`; a stream's buffer holds `count` */
-    SDBS_OP_SPLIT,       /* the part from fraction `start` to `stop` of a shuffle by `seed` */
-    SDBS_OP_BATCH,       /* `count` rows each; `drop_remainder` */
-    SDBS_OP_TAKE,        /* `count` */
-    SDBS_OP_SKIP,        /* `count` */
-    SDBS_OP_SHARD,       /* `shard` */
-    SDBS_OP_HINT,        /* passes everything; the rewriter may put a shard in its place */
-    SDBS_OP_CONCATENATE, /* two inputs */
-    SDBS_OP_REPEAT,      /* `count` times, or endlessly if that is negative */
-    SDBS_OP_ZIP,         /* any number of inputs */
-    SDBS_OP_FILTER,      /* the host keeps or drops each element */
-    SDBS_OP_EXPAND,      /* the host makes an iterator of each element, or of no input at all;
-                            `count` of them are read in turn */
-    SDBS_OP_CACHE,       /* `cache`, `warm`; over a stream, the `count` rows that were built */
-    SDBS_OP_REMOTE,      /* other processes run its input, and `count` readers get an element of
-                            each round; 0 if the order is not fixed */
-    SDBS_OP_COUNT,
-} sdbs_op;
-
-typedef struct sdbs_stage {
+struct sdbs_stage {
     /* Described by the host. */
-    sdbs_op op;
-    int input_count;
+    const sdbs_op *op;
+    void *own;        /* the operation's struct */
     const char *name; /* for messages */
-    int64_t count;
-    int64_t start;
-    int64_t stop;
-    int64_t step;
-    uint64_t seed;
-    sdbs_shard shard;
-    bool reshuffle;
-    bool drop_remainder;
-    bool files;          /* a source of paths, or the stage that reads them */
-    bool custom_collate; /* a batch that only the host can make */
-    bool instant;        /* a sequence whose lookups are not worth a second thread */
-    bool one_thread;     /* iterators that must stay on the thread that made them */
-    bool warm;           /* a cache that is expected to have nearly every row */
-    bool shared;         /* a remote stage whose input must be the same in other processes */
-    sdbs_table *table;
-    struct sdbs_cache *cache;
-    const int64_t *places; /* if given, the `count` places in `table`, each within it */
-    sdbs_gate *gate;       /* limits the threads inside this stage's function; may be NULL */
-    void *host;
+    int input_count;
+    /* Its length is not known until the plan is bound to run, so its parameters may be empty and it
+     * is never evaluated. Stages downstream inherit this. */
+    bool unsized;
 
-    /* Derived. */
-    const struct sdbs_stage **inputs;
+    /* Derived before the operation's `measure`. */
+    const sdbs_stage **inputs;
+    const struct sdbs_plan *plan;
     int index;
     int first; /* where this stage's subgraph begins in the plan */
+    int depth;
+    sdbs_traits traits;
+    uint64_t key;          /* of a random stage */
+    uint64_t salt;         /* of a stage that makes origins */
+    int64_t random_before; /* how many random stages precede its subgraph */
+    sdbs_meter *meter;
+    sdbs_keeper keeper;
+
+    /* Inherited, for `measure` to correct. The first two hold if they hold for all inputs, and the
+     * next three are the first input's. */
     bool indexed;
     bool counted; /* its length is known, as an indexed stage's always is */
     bool endless;
-    bool unsized;    /* a length that is not known until the plan is bound to run */
-    bool calls_host; /* here or upstream */
-    bool calls_user; /* the same, not counting readers, lists and collation */
-    /* Of a counted stage. If endless, as far as 63-bit positions reach. */
-    int64_t length;
-    /* The most threads that can usefully evaluate this stage at once. */
+    int64_t length;    /* if counted. If endless, as far as 63-bit positions reach */
+    int64_t row_bytes; /* roughly the size of an element, or 0 if that is not known beforehand */
+    /* These hold if they hold here or for any input. */
+    bool costly;     /* it does more than move rows */
+    bool calls_host; /* host work or user code */
+    bool calls_user;
+    /* The most threads that can usefully evaluate this stage at once; 0 if no function has a say.
+     */
     int width;
-    uint64_t key;
-    /* Tells apart the origins that this stage makes from those that any stage upstream made. */
-    uint64_t salt;
-    int64_t random_before; /* of a remote stage: the random stages that precede its subgraph */
-    sdbs_meter *meter;
-} sdbs_stage;
-
-/* What another process must know to yield what a remote stage's input would. */
-typedef struct sdbs_occasion {
-    int64_t epoch;
-    uint64_t epoch_key;
-    int64_t start;
-    int64_t length; /* of the input, if that is counted */
-    int64_t random_before;
-} sdbs_occasion;
-
-/* What stages ask of the host. All are called inside it. */
-typedef struct sdbs_functions {
-    /* Applies the stage's function to `row`, in place: a sequence fills a hole, a map replaces the
-     * row, a filter may leave a hole, and an expand leaves an iterator. */
-    sdbs_code (*call)(const sdbs_stage *stage, sdbs_row *row, int64_t position, uint64_t key,
-                      sdbs_error *error);
-    /* Appends what the iterator gives at one step, or returns SDBS_END. `position` counts the rows
-     * that the stage has yielded. */
-    sdbs_code (*read)(const sdbs_stage *stage, void *iterator, int64_t position, sdbs_block *out,
-                      sdbs_error *error);
-    /* Makes one batch or, for a zip, one tuple. The caller clears `rows`. */
-    sdbs_code (*combine)(const sdbs_stage *stage, sdbs_row *rows, int64_t count, int64_t position,
-                         sdbs_buffers *buffers, void **handle, sdbs_error *error);
-    /* Roughly the bytes that an object holds. */
-    int64_t (*weigh)(void *handle);
-    /* Makes a remote stage's iterator. The rows that it gives have their origins. */
-    sdbs_code (*connect)(const sdbs_stage *stage, const sdbs_occasion *occasion, void **iterator,
-                         sdbs_error *error);
-} sdbs_functions;
+    /* Set by `measure` if element i is simply place i of this lasting table, with origin i. */
+    sdbs_table *whole_table;
+};
 
 typedef struct sdbs_plan {
     sdbs_stage *stages;
@@ -126,16 +64,19 @@ typedef struct sdbs_plan {
 /* Makes `count` zeroed stages. Free the plan even if this fails. */
 sdbs_code sdbs_plan_init(sdbs_plan *plan, int count, const sdbs_functions *functions,
                          sdbs_error *error);
+/* Sets the stage's operation, and makes its `own`. */
+sdbs_code sdbs_stage_init(sdbs_stage *stage, const sdbs_op *op, sdbs_error *error);
 sdbs_code sdbs_plan_link(sdbs_plan *plan, sdbs_error *error);
+/* May enter the host. */
 void sdbs_plan_free(sdbs_plan *plan);
 
 static inline const sdbs_stage *sdbs_plan_root(const sdbs_plan *plan) {
     return &plan->stages[plan->count - 1];
 }
 
-/* The position at which a fraction of SDBS_WHOLE cuts `length` elements. */
-static inline int64_t sdbs_cut(int64_t length, int64_t fraction) {
-    return (int64_t)(((__int128)length * fraction + SDBS_WHOLE / 2) / SDBS_WHOLE);
-}
+/* For `measure`: makes the stage an indexed source of `length` elements, as if it had no inputs. */
+void sdbs_measure_as_source(sdbs_stage *stage, int64_t length);
+/* For `measure`: fails, saying that the stage would have too many elements. */
+sdbs_code sdbs_too_long(const sdbs_stage *stage, sdbs_error *error);
 
 #endif

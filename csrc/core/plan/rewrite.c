@@ -10,23 +10,9 @@ static void insert(sdbs_rewrite *out, sdbs_shard shard) {
     out->stages[out->count++] = (sdbs_rewritten){.kept = -1, .shard = shard};
 }
 
-/* Restates a selection of the stage's output as one of its input, where that is possible. */
-static bool move_above(const sdbs_stage *stage, sdbs_shard *shard) {
-    if (stage->op == SDBS_OP_MAP || stage->op == SDBS_OP_RANDOM_MAP || stage->op == SDBS_OP_HINT)
-        return true;
-    if (stage->op == SDBS_OP_REMOTE)
-        return stage->count && !stage->shared;
-    int64_t unit;
-    if (stage->op != SDBS_OP_BATCH || __builtin_mul_overflow(shard->unit, stage->count, &unit))
-        return false;
-    shard->unit = unit;
-    shard->least = (shard->least - 1) * stage->count + (stage->drop_remainder ? stage->count : 1);
-    return true;
-}
-
 static void by_data(const sdbs_plan *plan, sdbs_shard shard, sdbs_rewrite *out) {
     const sdbs_stage *after = sdbs_plan_root(plan);
-    while (move_above(after, &shard))
+    while (after->op->move_shard(after, &shard))
         after = after->inputs[0];
     for (int i = 0; i < plan->count; i++) {
         keep(out, i);
@@ -42,13 +28,14 @@ static const sdbs_stage *file_list(const sdbs_plan *plan, const sdbs_stage *sour
     const sdbs_stage *split = source, *chosen = source;
     for (int i = source->index + 1; i < plan->count; i++) {
         const sdbs_stage *stage = &plan->stages[i];
-        if (stage->input_count == 1 && stage->files)
+        sdbs_role role = stage->traits.role;
+        if (stage->input_count == 1 && role == SDBS_READS_FILES)
             return chosen;
-        if (stage->input_count != 1 || !stage->indexed || stage->op == SDBS_OP_BATCH)
+        if (stage->input_count != 1 || !stage->indexed || role == SDBS_GROUPS_ROWS)
             break;
-        if (stage->op == SDBS_OP_SPLIT)
+        if (role == SDBS_HOLDS_OUT)
             split = chosen = stage;
-        if (stage->op == SDBS_OP_TAKE || stage->op == SDBS_OP_SKIP || stage->op == SDBS_OP_SHARD)
+        if (role == SDBS_CHOOSES_ROWS)
             chosen = stage;
     }
     return split;
@@ -60,7 +47,7 @@ static sdbs_code by_file(const sdbs_plan *plan, sdbs_shard shard, sdbs_rewrite *
     for (int i = 0; i < plan->count; i++) {
         const sdbs_stage *stage = &plan->stages[i];
         if (stage->input_count == 0) {
-            if (!stage->files)
+            if (stage->traits.role != SDBS_LISTS_FILES)
                 return sdbs_fail(error, SDBS_UNSHARDABLE,
                                  "policy \"file\" needs every source to be files, and %s is not: "
                                  "use policy \"data\"",
@@ -83,7 +70,7 @@ static sdbs_code by_hint(const sdbs_plan *plan, sdbs_shard shard, sdbs_rewrite *
                          sdbs_error *error) {
     bool found = false;
     for (int i = 0; i < plan->count; i++) {
-        bool hint = plan->stages[i].op == SDBS_OP_HINT;
+        bool hint = plan->stages[i].traits.role == SDBS_MARKS_SHARD;
         found |= hint;
         if (hint)
             insert(out, shard);

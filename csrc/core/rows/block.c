@@ -3,26 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/base/buffers.h"
+#include "core/base/assert.h"
 #include "core/base/grow.h"
 #include "core/base/host.h"
 #include "core/base/numbers.h"
-
-void sdbs_batch_table_free(sdbs_table *table) {
-    for (int i = 0; i < table->layout->column_count; i++)
-        sdbs_buffer_free(table->columns[i].data);
-    free(table);
-}
-
-void sdbs_row_clear(sdbs_row *row) {
-    sdbs_row held = *row;
-    row->table = NULL;
-    row->handle = NULL;
-    if (!held.table)
-        sdbs_host_release(held.handle);
-    else if (held.table->batch_size)
-        sdbs_batch_table_free(held.table);
-}
 
 sdbs_code sdbs_block_reserve(sdbs_block *block, int64_t extra, sdbs_error *error) {
     int64_t needed = sdbs_add_capped(block->count, extra);
@@ -41,13 +25,37 @@ sdbs_code sdbs_block_take(sdbs_block *block, sdbs_row *rows, int64_t count, sdbs
     return code;
 }
 
+sdbs_code sdbs_block_add_table(sdbs_block *block, sdbs_table *table, const int64_t *positions,
+                               int64_t count, sdbs_error *error) {
+    sdbs_code code = sdbs_block_reserve(block, count, error);
+    if (code)
+        return code;
+    if (!table->lasting)
+        sdbs_table_retain(table, count);
+    sdbs_row *rows = block->rows + block->count;
+    for (int64_t i = 0; i < count; i++)
+        rows[i] = (sdbs_row){table, {.at = i}, positions ? (uint64_t)positions[i] : 0};
+    block->count += count;
+    return SDBS_OK;
+}
+
 void sdbs_block_truncate(sdbs_block *block, int64_t count) {
-    for (int64_t i = count; i < block->count; i++) {
-        sdbs_row *row = &block->rows[i];
-        if (row->table ? row->table->batch_size != 0 : row->handle != NULL)
-            sdbs_row_clear(row);
-    }
+    SDBS_ASSERT(count >= 0 && count <= block->count);
+    const sdbs_row *rows = block->rows;
+    int64_t end = block->count;
     block->count = count;
+    for (int64_t i = count; i < end;) {
+        sdbs_table *table = rows[i].table;
+        int64_t first = i++;
+        if (!table) {
+            sdbs_host_release(rows[first].handle);
+        } else if (!table->lasting) {
+            /* Neighbours in one table drop their references together. */
+            while (i < end && rows[i].table == table)
+                i++;
+            sdbs_table_release_many(table, i - first);
+        }
+    }
 }
 
 void sdbs_block_free(sdbs_block *block) {

@@ -74,3 +74,60 @@ void sdbs_stack(char *to, const int64_t *shape, const sdbs_view *views, int64_t 
     for (int64_t i = 0; i < count; i++)
         sdbs_copy_view(to + i * row_bytes, shape, views[i], axes, item_bytes);
 }
+
+static void reverse_bytes(char *data, int64_t bytes, int width) {
+    for (char *item = data; item < data + bytes; item += width) {
+        for (int i = 0; i < width / 2; i++) {
+            char byte = item[i];
+            item[i] = item[width - 1 - i];
+            item[width - 1 - i] = byte;
+        }
+    }
+}
+
+static void widen(char *restrict to, const char *restrict from, int64_t count, int narrow_bytes) {
+    switch (narrow_bytes) {
+#define WIDEN(type)                                                                                \
+    case sizeof(type):                                                                             \
+        for (int64_t i = 0; i < count; i++) {                                                      \
+            type item;                                                                             \
+            memcpy(&item, from + i * sizeof item, sizeof item);                                    \
+            memcpy(to + i * sizeof(int64_t), &(int64_t){(int64_t)item}, sizeof(int64_t));          \
+        }                                                                                          \
+        break
+        WIDEN(int8_t);
+        WIDEN(int16_t);
+        WIDEN(int32_t);
+    default:
+        memcpy(to, from, (size_t)count * sizeof(int64_t));
+    }
+}
+
+void sdbs_copy_cell(char *to, const int64_t *shape, const sdbs_cell *cell, const sdbs_type *type,
+                    const void *padding) {
+    int64_t own[SDBS_MAX_AXES], strides[SDBS_MAX_AXES], item_bytes = type->item_bytes;
+    int64_t bytes = sdbs_cell_shape(cell, type, own), room = item_bytes;
+    bool one_piece = !cell->strides;
+    for (int64_t axis = type->axes - 1, stride = item_bytes; axis >= 0; stride *= own[axis--]) {
+        strides[axis] = cell->strides ? cell->strides[axis] : stride;
+        room *= shape[axis];
+        one_piece &= axis == 0 || own[axis] == shape[axis];
+    }
+    /* The padding is swapped with the rest below, so it starts swapped. */
+    char swapped[32];
+    if (padding && cell->swap_bytes) {
+        reverse_bytes(memcpy(swapped, padding, (size_t)item_bytes), item_bytes, cell->swap_bytes);
+        padding = swapped;
+    }
+    int64_t unpadded = one_piece ? bytes : 0;
+    if (padding && room > bytes)
+        fill(to + unpadded, room - unpadded, padding, item_bytes);
+    if (cell->narrow_bytes)
+        widen(to, cell->data, bytes / item_bytes, cell->narrow_bytes);
+    else if (one_piece)
+        memcpy(to, cell->data, (size_t)bytes);
+    else if (bytes)
+        sdbs_copy_view(to, shape, (sdbs_view){cell->data, own, strides}, type->axes, item_bytes);
+    if (cell->swap_bytes)
+        reverse_bytes(to, room, cell->swap_bytes);
+}

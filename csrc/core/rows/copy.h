@@ -2,7 +2,7 @@
 #ifndef SDBS_ROWS_COPY_H
 #define SDBS_ROWS_COPY_H
 
-#include <stdint.h>
+#include "core/rows/table.h"
 
 #define SDBS_MAX_AXES 64
 
@@ -22,5 +22,11 @@ void sdbs_copy_view(char *to, const int64_t *shape, sdbs_view from, int axes, in
  * the item at `padding` fills the rest; it may be NULL if none is. */
 void sdbs_stack(char *to, const int64_t *shape, const sdbs_view *views, int64_t count, int axes,
                 int64_t item_bytes, const void *padding);
+
+/* Writes a value as a C-ordered array of `shape`, in native byte order and at its type's full
+ * width. Where the value is smaller, the item at `padding` fills the rest; it may be NULL if it is
+ * not. */
+void sdbs_copy_cell(char *to, const int64_t *shape, const sdbs_cell *cell, const sdbs_type *type,
+                    const void *padding);
 
 #endif

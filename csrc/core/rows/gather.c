@@ -14,20 +14,8 @@
 #define LEADING_BYTES 512
 /* A call into the host takes about as long as a miss. */
 #define CALLS_AHEAD 4
-
-const sdbs_layout *sdbs_shared_layout(const sdbs_row *rows, int64_t count) {
-    const sdbs_table *known = NULL;
-    for (int64_t i = 0; i < count; i++) {
-        const sdbs_table *table = rows[i].table;
-        if (table == known && known)
-            continue;
-        if (!table || table->batch_size ||
-            table->layout->signature != rows[0].table->layout->signature)
-            return NULL;
-        known = table;
-    }
-    return known ? known->layout : NULL;
-}
+/* From this size on, a copy takes long enough for other threads to wake and help. */
+#define SHARED_COPY_BYTES (INT64_C(4) << 20)
 
 static inline const char *address(const sdbs_row *row, int column) {
     const sdbs_column *source = &row->table->columns[column];
@@ -43,11 +31,11 @@ static inline void prefetch(const char *row, int64_t bytes) {
 
 void sdbs_prefetch_rows(const sdbs_row *rows, int64_t count, int64_t next) {
     const sdbs_row *row = next + CALLS_AHEAD < count ? &rows[next + CALLS_AHEAD] : NULL;
-    if (!row || !row->table || row->table->batch_size)
+    if (!row || !sdbs_row_has_columns(row))
         return;
     for (int i = 0; i < row->table->layout->column_count; i++) {
         const sdbs_column *source = &row->table->columns[i];
-        if (source->kind == SDBS_COLUMN_DATA && source->data && !source->strided_axes)
+        if (source->storage == SDBS_FIXED && !source->strides)
             prefetch(address(row, i), sdbs_min(source->row_bytes, LEADING_BYTES));
     }
 }
@@ -66,9 +54,16 @@ gather_whole(char *to, const sdbs_row *rows, int64_t count, int column, int64_t 
     }
 }
 
-static void gather_contiguous(char *to, const sdbs_row *rows, int64_t count, int column,
-                              int64_t bytes) {
-    switch (bytes) {
+void sdbs_gather_alike(char *to, const sdbs_row *rows, int64_t count, int column) {
+    const sdbs_column *source = &rows[0].table->columns[column];
+    if (source->storage == SDBS_PLACE) {
+        for (int64_t i = 0; i < count; i++)
+            memcpy(to + i * sizeof rows->at, &rows[i].at, sizeof rows->at);
+        return;
+    }
+    switch (source->row_bytes) {
+    case 0:
+        break;
 #define SPECIALISED(size)                                                                          \
     case size:                                                                                     \
         gather_whole(to, rows, count, column, size);                                               \
@@ -81,76 +76,222 @@ static void gather_contiguous(char *to, const sdbs_row *rows, int64_t count, int
         SPECIALISED(32);
         SPECIALISED(64);
     default:
-        gather_whole(to, rows, count, column, bytes);
+        gather_whole(to, rows, count, column, source->row_bytes);
     }
 }
 
-static void reverse_bytes(char *data, int64_t bytes, int width) {
-    for (char *item = data; item < data + bytes; item += width) {
-        for (int i = 0; i < width / 2; i++) {
-            char byte = item[i];
-            item[i] = item[width - 1 - i];
-            item[width - 1 - i] = byte;
-        }
+bool sdbs_rows_alike(const sdbs_row *rows, int64_t count) {
+    uint64_t likeness = rows[0].table ? rows[0].table->likeness : 0;
+    for (int64_t i = 1; likeness && i < count; i++) {
+        if (!rows[i].table || rows[i].table->likeness != likeness)
+            return false;
     }
+    return likeness != 0;
 }
 
-void sdbs_gather_row(char *to, const sdbs_row *row, int column) {
-    const sdbs_column *source = &row->table->columns[column];
-    if (source->kind == SDBS_COLUMN_PLACE) {
-        memcpy(to, &row->at, sizeof row->at);
-        return;
-    }
-    sdbs_view view = {address(row, column), source->shape, source->strides};
-    sdbs_copy_view(to, source->shape, view, source->strided_axes,
-                   source->strided_axes ? source->item_bytes : source->row_bytes);
-    if (source->swap_bytes)
-        reverse_bytes(to, source->row_bytes, source->swap_bytes);
-}
-
-static bool all_contiguous(const sdbs_row *rows, int64_t count, int column) {
-    const sdbs_table *known = NULL;
+static bool share_a_signature(const sdbs_row *rows, int64_t count) {
     for (int64_t i = 0; i < count; i++) {
-        if (rows[i].table == known)
-            continue;
-        known = rows[i].table;
-        const sdbs_column *source = &known->columns[column];
-        if (source->kind != SDBS_COLUMN_DATA || source->strided_axes || source->swap_bytes)
+        if (!sdbs_row_has_columns(&rows[i]) ||
+            rows[i].table->layout->signature != rows[0].table->layout->signature)
             return false;
     }
     return true;
 }
 
-void sdbs_gather_column(char *to, const sdbs_row *rows, int64_t count, int column) {
-    int64_t bytes = rows[0].table->columns[column].row_bytes;
-    if (bytes == 0)
-        return;
-    if (count * bytes > SDBS_BRIEF_COPY)
-        sdbs_host_leave();
-    if (all_contiguous(rows, count, column)) {
-        gather_contiguous(to, rows, count, column, bytes);
-        return;
+sdbs_code sdbs_unpack(sdbs_row *rows, int64_t count, sdbs_error *error) {
+    /* A table that could not unpack its rows is not asked again. */
+    const sdbs_table *tried = NULL;
+    for (int64_t i = 0; i < count; i++) {
+        sdbs_table *table = rows[i].table;
+        if (!table || !table->packing || table == tried)
+            continue;
+        tried = table;
+        sdbs_code code = table->packing->unpack(table, rows + i, count - i, error);
+        if (code)
+            return code;
     }
-    for (int64_t i = 0; i < count; i++)
-        sdbs_gather_row(to + i * bytes, &rows[i], column);
+    return SDBS_OK;
 }
 
-sdbs_table *sdbs_gather(const sdbs_row *rows, int64_t count, sdbs_buffers *buffers) {
-    const sdbs_table *source = rows[0].table;
-    int column_count = source->layout->column_count;
-    sdbs_table *batch = calloc(1, sizeof *batch + (size_t)column_count * sizeof(sdbs_column));
-    if (!batch)
-        return NULL;
-    *batch = (sdbs_table){source->layout, (sdbs_column *)(batch + 1), count};
-    for (int i = 0; i < column_count; i++) {
-        sdbs_column *column = &batch->columns[i];
-        column->row_bytes = sdbs_multiply_capped(count, source->columns[i].row_bytes);
-        column->data = sdbs_buffer_allocate(buffers, (size_t)column->row_bytes);
-        if (!column->data) {
-            sdbs_batch_table_free(batch);
-            return NULL;
+bool sdbs_gather_cells(sdbs_table *table, int to, const sdbs_row *rows, int64_t count, int from) {
+    sdbs_cell *cells = sdbs_keep_memory(&table->keeper, count, sizeof *cells);
+    for (int64_t i = 0; cells && i < count; i++)
+        cells[i] = sdbs_cell_of(&rows[i], from);
+    table->columns[to] = (sdbs_column){.storage = SDBS_CELLS, .cells = cells};
+    return cells != NULL;
+}
+
+/* One column of numbers on its way into a batch. */
+typedef struct stacking {
+    const sdbs_row *rows;
+    int64_t count;
+    int column;
+    const sdbs_type *type;
+    bool simple; /* the rows are alike, and this column of them is simple */
+    bool ragged; /* some value is smaller than `shape` */
+    int64_t *shape;
+    sdbs_pad_item padding;
+    const sdbs_column *to;
+} stacking;
+
+/* Finds the shape that holds every value. False if one is missing. */
+static bool find_shape(stacking *self) {
+    int64_t own[SDBS_MAX_AXES];
+    for (int64_t i = 0; i < (self->simple ? 1 : self->count); i++) {
+        sdbs_cell cell = sdbs_cell_of(&self->rows[i], self->column);
+        if (!cell.data)
+            return false;
+        sdbs_cell_shape(&cell, self->type, i ? own : self->shape);
+        for (int axis = 0; i && axis < self->type->axes; axis++) {
+            self->ragged |= own[axis] != self->shape[axis];
+            self->shape[axis] = sdbs_max(own[axis], self->shape[axis]);
         }
-        sdbs_gather_column(column->data, rows, count, i);
     }
-    return batch;
+    return true;
+}
+
+/* The buffer in which the values already lie as the batch would have them, or NULL. */
+static void *landed_in(const stacking *self, int64_t row_bytes, const sdbs_buffers *pool) {
+    char *buffer = self->rows[0].table->columns[self->column].buffer;
+    if (!buffer || self->ragged || sdbs_buffer_pool(buffer) != pool)
+        return NULL;
+    for (int64_t i = 0; i < self->count; i++) {
+        const sdbs_row *row = &self->rows[i];
+        if (row->table->columns[self->column].buffer != buffer ||
+            address(row, self->column) != buffer + i * row_bytes)
+            return NULL;
+    }
+    return buffer;
+}
+
+static void copy_rows(void *work, int64_t first, int64_t end) {
+    const stacking *self = work;
+    int64_t row_bytes = self->to->row_bytes;
+    if (self->simple) {
+        sdbs_gather_alike(self->to->data + first * row_bytes, self->rows + first, end - first,
+                          self->column);
+        return;
+    }
+    for (int64_t i = first; i < end; i++) {
+        sdbs_cell cell = sdbs_cell_of(&self->rows[i], self->column);
+        sdbs_copy_cell(self->to->data + i * row_bytes, self->shape, &cell, self->type,
+                       self->ragged ? self->padding.bytes : NULL);
+    }
+}
+
+/* False if out of memory. */
+static bool fill_column(sdbs_gatherer *gatherer, stacking *self, sdbs_table *batch) {
+    sdbs_column *to = &batch->columns[self->column];
+    if (!sdbs_table_set_fixed(batch, self->column, NULL, self->shape))
+        return false;
+    void *landed = landed_in(self, to->row_bytes, gatherer->buffers);
+    int64_t bytes = sdbs_multiply_capped(self->count, to->row_bytes);
+    to->data = to->buffer = landed ? sdbs_buffer_retain(landed)
+                                   : sdbs_buffer_allocate(gatherer->buffers, (size_t)bytes);
+    if (landed || !to->buffer || bytes == 0)
+        return to->buffer != NULL;
+    self->to = to;
+    if (bytes > SDBS_BRIEF_COPY)
+        sdbs_host_leave();
+    if (bytes >= SHARED_COPY_BYTES && gatherer->share)
+        gatherer->share(gatherer, self->count, to->row_bytes, copy_rows, self);
+    else
+        copy_rows(self, 0, self->count);
+    return true;
+}
+
+/* A batch in the making. */
+typedef struct gathering {
+    sdbs_gatherer *gatherer;
+    const sdbs_row *rows;
+    int64_t count;
+    bool alike;
+    bool padded;
+    bool borrows;
+    bool declined;
+    sdbs_table *batch;
+} gathering;
+
+static sdbs_code no_memory(int64_t count, sdbs_error *error) {
+    return sdbs_fail(error, SDBS_NO_MEMORY, "no memory for a batch of %lld rows", (long long)count);
+}
+
+static sdbs_code gather_numbers(gathering *self, int column, sdbs_error *error) {
+    sdbs_gatherer *gatherer = self->gatherer;
+    sdbs_layout *layout = self->batch->layout;
+    int64_t shape[SDBS_MAX_AXES];
+    stacking work = {self->rows,
+                     self->count,
+                     column,
+                     &layout->types[column],
+                     .simple =
+                         self->alike && sdbs_column_is_simple(&self->rows->table->columns[column]),
+                     .shape = shape};
+    bool has_axes = work.type->axes > 0;
+    /* Lists that are all empty have no type of their own, so the host chooses one. */
+    self->declined = !find_shape(&work) || work.type->axes == SDBS_MAX_AXES ||
+                     (has_axes && work.type->appearance == SDBS_AS_PYTHON && shape[0] == 0);
+    if (self->declined)
+        return SDBS_OK;
+    if (has_axes && shape[0] == gatherer->length && gatherer->padded_length > shape[0]) {
+        shape[0] = gatherer->padded_length;
+        work.ragged = true;
+        work.simple = false;
+    }
+    if (work.ragged) {
+        sdbs_code code =
+            gatherer->pad(gatherer, layout, column, self->padded, &work.padding, error);
+        self->padded = true;
+        self->declined = !work.padding.given;
+        if (code || self->declined)
+            return code;
+    }
+    return fill_column(gatherer, &work, self->batch) ? SDBS_OK : no_memory(self->count, error);
+}
+
+static sdbs_code gather_objects(gathering *self, int column, sdbs_error *error) {
+    void *objects = NULL;
+    sdbs_code code = self->gatherer->stack_objects(self->gatherer, self->rows, self->count, column,
+                                                   &objects, error);
+    self->declined = !objects;
+    if (code || self->declined)
+        return code;
+    self->batch->columns[column] = (sdbs_column){.storage = SDBS_HELD, .objects = objects};
+    return sdbs_keep(&self->batch->keeper, sdbs_host_release, objects)
+               ? SDBS_OK
+               : no_memory(self->count, error);
+}
+
+static sdbs_code gather_column(gathering *self, int column, sdbs_error *error) {
+    sdbs_content content = self->batch->layout->types[column].content;
+    if (content == SDBS_NUMBERS)
+        return gather_numbers(self, column, error);
+    if (content == SDBS_OBJECTS)
+        return gather_objects(self, column, error);
+    /* Text is copied only once, into the host's objects. */
+    self->borrows = true;
+    return sdbs_gather_cells(self->batch, column, self->rows, self->count, column)
+               ? SDBS_OK
+               : no_memory(self->count, error);
+}
+
+sdbs_code sdbs_gather(sdbs_gatherer *gatherer, const sdbs_row *rows, int64_t count,
+                      sdbs_table **batch, sdbs_error *error) {
+    gathering self = {gatherer, rows, count, .alike = sdbs_rows_alike(rows, count)};
+    *batch = NULL;
+    if (!self.alike && !share_a_signature(rows, count))
+        return SDBS_OK;
+    if (!(self.batch = sdbs_table_new(rows[0].table->layout)))
+        return no_memory(count, error);
+    self.batch->batch_size = count;
+    sdbs_code code = SDBS_OK;
+    for (int i = 0; i < self.batch->layout->column_count && !code && !self.declined; i++)
+        code = gather_column(&self, i, error);
+    if (!code && !self.declined && self.borrows && !sdbs_table_borrow(self.batch, rows, count))
+        code = no_memory(count, error);
+    if (code || self.declined)
+        sdbs_table_release(self.batch);
+    else
+        *batch = self.batch;
+    return code;
 }

@@ -5,7 +5,7 @@
 
 #include "core/plan/plan.h"
 
-typedef struct sdbs_context {
+struct sdbs_context {
     const sdbs_plan *plan;
     sdbs_error *error;
     /* The rest may all be zero, for an evaluation outside any pass. */
@@ -17,7 +17,7 @@ typedef struct sdbs_context {
     int64_t busy;
     int64_t next_pause;
     sdbs_sample sample;
-} sdbs_context;
+};
 
 bool sdbs_context_cancelled(const sdbs_context *context);
 
@@ -27,6 +27,12 @@ sdbs_code sdbs_context_check(sdbs_context *context);
 
 /* The time, as the `start` of a charge for work that may sleep. Nothing else is charged between. */
 int64_t sdbs_context_begin(sdbs_context *context, const sdbs_stage *stage);
+
+/* Counts rows that cost too little to time. */
+static inline void sdbs_context_count(const sdbs_stage *stage, int64_t calls) {
+    if (!stage->plan->unmetered)
+        atomic_fetch_add_explicit(&stage->meter->calls, calls, memory_order_relaxed);
+}
 
 /* Adds the time since `start` to the context and to the stage's meter. */
 void sdbs_context_charge(sdbs_context *context, const sdbs_stage *stage, int64_t calls,

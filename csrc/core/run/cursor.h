@@ -30,9 +30,6 @@ struct sdbs_cursor {
     sdbs_reading reading;
 };
 
-extern const sdbs_cursor_type sdbs_slice_cursor, sdbs_shard_cursor, sdbs_filter_cursor,
-    sdbs_shuffle_cursor, sdbs_chain_cursor, sdbs_zip_cursor, sdbs_expand_cursor, sdbs_remote_cursor;
-
 /* An input of a cursor: opened at the first read, closed at its end. Rows wait in `rows` from
  * `head` on, and how the input ended is kept until they are used up. Starts zeroed. */
 typedef struct sdbs_feed {
@@ -50,9 +47,8 @@ typedef struct sdbs_feed {
 /* Aims a zeroed or closed feed at an input of the stage that `outer` reads, demanding every row. */
 void sdbs_feed_aim(sdbs_feed *feed, const sdbs_reading *outer, const sdbs_stage *input);
 
-/* Passes the demand of `outer` on instead, by way of `through` and `shift`: see sdbs_demand. */
-void sdbs_feed_narrow(sdbs_feed *feed, const sdbs_reading *outer, const sdbs_stage *through,
-                      int64_t shift);
+/* Passes the demand of `outer` on instead, through `link`, whose own `outer` is filled in. */
+void sdbs_feed_narrow(sdbs_feed *feed, const sdbs_reading *outer, sdbs_demand link);
 
 /* Reads until at least `least` rows wait or the input ends, asking for `want` in all. Returns how
  * many wait. */
@@ -81,5 +77,32 @@ sdbs_code sdbs_feed_status(sdbs_feed *feed, sdbs_context *context);
 
 /* Leaves the feed zeroed. */
 void sdbs_feed_close(sdbs_feed *feed);
+
+/* Many cursors need nothing but one input, or begin with this. */
+typedef struct sdbs_fed_cursor {
+    sdbs_cursor base;
+    sdbs_feed input;
+} sdbs_fed_cursor;
+
+void sdbs_fed_cursor_close(sdbs_cursor *cursor);
+
+/* Rows that are only dropped may be read in larger steps than the reader asks for. */
+#define SDBS_DISCARD_STEP 4096
+
+/* As a cursor's `next`, for one that yields rows `start` to `stop` - 1 of its only input. */
+sdbs_code sdbs_slice_next(sdbs_cursor *cursor, sdbs_context *context, int64_t start, int64_t stop,
+                          sdbs_follow *follow, int64_t want, sdbs_block *out);
+
+/* A cursor over parts that follow one another: inputs, or repetitions of one. */
+typedef struct sdbs_chain {
+    sdbs_fed_cursor fed;
+    int64_t part;
+    int64_t part_start;
+} sdbs_chain;
+
+/* Reads on in the current part, which is `input` under `epoch_key`, and moves to the next at its
+ * end. */
+sdbs_code sdbs_chain_next(sdbs_chain *chain, sdbs_context *context, const sdbs_stage *input,
+                          uint64_t epoch_key, int64_t want, sdbs_block *out);
 
 #endif

@@ -8,12 +8,22 @@
 
 #include "core/plan/plan.h"
 
+typedef enum sdbs_fate {
+    SDBS_DISCARDED,
+    SDBS_NEEDED,
+    SDBS_PASSED_ON, /* whether it is needed is up to the stages further down */
+} sdbs_fate;
+
+/* What becomes of a stage's input row. One that is passed on gets its position in the output. */
+typedef sdbs_fate sdbs_follow(const sdbs_stage *stage, int64_t *position);
+
+/* The fields apply in order, and each may be zero. */
 typedef struct sdbs_demand {
     const struct sdbs_demand *outer;
-    /* A take, shard or batch that the rows pass through, or NULL. */
+    int64_t shift; /* added to positions; rows that it makes negative are not demanded */
+    int64_t group; /* so many rows make one element */
+    sdbs_follow *follow;
     const sdbs_stage *stage;
-    /* Added to positions first. Rows that it makes negative are not demanded. */
-    int64_t shift;
 } sdbs_demand;
 
 bool sdbs_demanded(const sdbs_demand *demand, int64_t position);

@@ -30,7 +30,7 @@ int64_t sdbs_pace_job_size(const sdbs_pace *pace, const sdbs_stage *stage, int64
     int64_t size = sdbs_min(MOST_ELEMENTS, (int64_t)(duration / (pace->nanoseconds + 1)));
     size = sdbs_min(size, (int64_t)(JOB_BYTES / (pace->bytes + 1)));
     /* A job's elements arrive together, so a few quick calls are not trusted to speak for many. */
-    if (stage->calls_host)
+    if (stage->costly)
         size = sdbs_min(size, 1 + pace->elements / 8);
     /* The last jobs shrink, so that the threads finish together. */
     if (size < remaining)
@@ -49,8 +49,7 @@ bool sdbs_pace_outruns_threads(const sdbs_pace *pace, int64_t elements, int64_t 
 static int64_t weigh_row(const sdbs_plan *plan, const sdbs_row *row) {
     int64_t bytes = sizeof *row;
     if (row->table) {
-        for (int i = 0; row->table->batch_size && i < row->table->layout->column_count; i++)
-            bytes += row->table->columns[i].row_bytes;
+        bytes += sdbs_row_bytes(row);
     } else if (row->handle) {
         sdbs_host_enter();
         bytes += plan->functions->weigh(row->handle);

@@ -4,8 +4,17 @@
 
 #include "core/plan/plan.h"
 
+/* What one row costs when a batch asks for it. Threads update this without a lock, and a lost
+ * update does no harm. */
+typedef struct sdbs_row_cost {
+    _Atomic double nanoseconds;
+    atomic_int_least64_t rows; /* measured so far */
+    bool fixed;                /* known beforehand, and not measured */
+} sdbs_row_cost;
+
 /* One per stage and pass. Starts zeroed. */
 typedef struct sdbs_pace {
+    sdbs_row_cost row_cost;
     int64_t elements;   /* finished so far */
     int64_t spent;      /* on them, in nanoseconds */
     double nanoseconds; /* per element, as are the bytes */

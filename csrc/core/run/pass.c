@@ -6,34 +6,57 @@
 #include "core/base/host.h"
 #include "core/base/wait.h"
 #include "core/plan/keys.h"
+#include "core/run/reader.h"
 #include "core/run/ring.h"
 
-static bool step(void *pass, int64_t *wake_at) {
-    (void)wake_at;
-    return sdbs_rings_work(pass);
-}
-
-static void destroy(void *owner) {
-    sdbs_pass *pass = owner;
-    pthread_cond_destroy(&pass->changed);
+void sdbs_pass_free(sdbs_pass *pass) {
+    SDBS_ASSERT(!pass->rings && !pass->spreads && !pass->visitors);
+    sdbs_jobs_free(pass->spare_jobs);
     sdbs_buffers_release(pass->options.buffers);
     sdbs_host_release(pass->keep_alive);
     free(pass->paces);
     free(pass);
 }
 
+static void discard_pool(sdbs_pool *pool) {
+    sdbs_error ignored = {0};
+    sdbs_pool_free(pool, 0, &ignored);
+    sdbs_error_clear(&ignored);
+}
+
+/* From here on the pool frees the pass. False if out of memory. */
+static bool take_pool(sdbs_pass *pass) {
+    sdbs_pool *pool = pass->options.pool;
+    int threads = pass->options.threads;
+    if (pool && pass->options.adaptive) {
+        /* The pause between two passes is no part of any stretch. */
+        pool->trials.settled = false;
+        if (pool->trials.narrowed)
+            pass->width = (int)sdbs_min(pool->trials.narrowed, threads);
+    }
+    if (pool && sdbs_pool_begin(pool, pass, threads))
+        return true;
+    discard_pool(pool);
+    pass->width = threads;
+    return (pool = sdbs_pool_new()) && sdbs_pool_begin(pool, pass, threads);
+}
+
 sdbs_code sdbs_pass_start(const sdbs_plan *plan, const sdbs_pass_options *options, sdbs_pass **out,
                           sdbs_error *error) {
-    static const sdbs_work work = {step, destroy};
     sdbs_pass *pass = calloc(1, sizeof *pass);
-    if (!pass)
+    if (!pass) {
+        discard_pool(options->pool);
         return sdbs_fail_memory(error);
+    }
     pass->plan = plan;
     pass->options = *options;
-    pass->width = options->threads;
+    pass->width = pass->most = options->threads;
+    pass->paces = calloc((size_t)plan->count, sizeof *pass->paces);
     sdbs_buffers_retain(options->buffers);
-    sdbs_condition_init(&pass->changed);
-    sdbs_threads_init(&pass->threads, "sdbs-data", pass->width, &work, pass);
+    if (!take_pool(pass)) {
+        sdbs_pass_free(pass);
+        return sdbs_fail_memory(error);
+    }
 
     uint64_t epoch_key = options->epoch_key ? *options->epoch_key : sdbs_epoch_key(options->epoch);
     sdbs_reading reading = {sdbs_plan_root(plan), epoch_key, NULL, options->prefetch};
@@ -44,12 +67,11 @@ sdbs_code sdbs_pass_start(const sdbs_plan *plan, const sdbs_pass_options *option
         reading.demand = &pass->resumption;
         start = 0;
     }
-    pass->paces = calloc((size_t)plan->count, sizeof *pass->paces);
-    sdbs_code code = pass->paces
-                         ? sdbs_ring_open(pass, &reading, start, options->stop, &pass->root, error)
-                         : sdbs_fail_memory(error);
+    sdbs_code code =
+        pass->paces ? sdbs_reader_open(pass, &reading, start, options->stop, &pass->root, error)
+                    : sdbs_fail_memory(error);
     if (code)
-        sdbs_threads_release(&pass->threads);
+        discard_pool(pass->pool);
     else
         *out = pass;
     return code;
@@ -84,23 +106,46 @@ sdbs_code sdbs_pass_next(sdbs_pass *pass, sdbs_block *out, sdbs_error *error) {
 }
 
 void sdbs_pass_cancel(sdbs_pass *pass) {
-    if (sdbs_threads_inherited(&pass->threads))
+    if (sdbs_pass_inherited(pass))
         return;
-    pthread_mutex_lock(&pass->threads.lock);
+    sdbs_pool *pool = pass->pool;
+    sdbs_pool_lock(pool);
     pass->cancelled = true;
-    sdbs_threads_stop(&pass->threads);
-    pthread_cond_broadcast(&pass->changed);
-    pthread_mutex_unlock(&pass->threads.lock);
+    sdbs_pool_announce(pool);
+    sdbs_pool_unlock(pool);
 }
 
-sdbs_code sdbs_pass_close(sdbs_pass *pass, int64_t grace, void *keep_alive, sdbs_error *error) {
+/* Parts the pass from its pool once no thread uses it, or fails at `deadline`. */
+static sdbs_code leave_pool(sdbs_pass *pass, int64_t deadline, sdbs_error *error) {
+    sdbs_pool *pool = pass->pool;
+    sdbs_waiter waiter = {.deadline = deadline};
+    sdbs_code code = SDBS_OK;
+    if (pass->options.threads)
+        sdbs_host_leave();
+    sdbs_pool_lock(pool);
+    while (pass->visitors && !code)
+        code = sdbs_wait(&waiter, &pool->changed, &pool->threads.lock, error);
+    if (!code)
+        sdbs_pool_rest(pool);
+    sdbs_pool_unlock(pool);
+    return code;
+}
+
+sdbs_code sdbs_pass_close(sdbs_pass *pass, int64_t grace, void *keep_alive, sdbs_pool **resting,
+                          sdbs_error *error) {
+    sdbs_pool *pool = pass->pool;
     pass->keep_alive = keep_alive;
     sdbs_pass_cancel(pass);
     pass->root->type->close(pass->root);
-    sdbs_code code = SDBS_OK;
-    if (pass->options.threads)
-        code = sdbs_threads_await(&pass->threads, sdbs_now() + grace, error);
-    sdbs_threads_release(&pass->threads);
+    if (!resting)
+        return sdbs_pool_free(pool, grace, error);
+    sdbs_code code = leave_pool(pass, sdbs_now() + grace, error);
+    if (!code) {
+        sdbs_pass_free(pass);
+        *resting = pool;
+        return SDBS_OK;
+    }
+    discard_pool(pool);
     if (code != SDBS_TIMED_OUT)
         return code;
     sdbs_error_clear(error);

@@ -1,41 +1,46 @@
-/* One epoch of a plan, run on scheduler threads for one consumer. */
+/* One epoch of a plan, run on a pool's threads for one consumer. */
 #ifndef SDBS_RUN_PASS_H
 #define SDBS_RUN_PASS_H
 
 #include "core/run/cursor.h"
-#include "core/run/growth.h"
 #include "core/run/pace.h"
+#include "core/run/pool.h"
 #include "core/run/probe.h"
-#include "core/scheduler/threads.h"
+#include "core/run/watch.h"
 
 typedef struct sdbs_pass_options {
     int64_t epoch;
     /* The positions to yield. A stream replays up to `start`, and ignores `stop`. */
     int64_t start;
     int64_t stop;
-    int threads; /* 0 runs everything in the consumer */
-    bool may_grow;
+    int threads;      /* 0 runs everything in the consumer */
+    bool adaptive;    /* more or fewer threads may work, as width.h decides */
     int64_t prefetch; /* INT64_MAX for no cap */
     sdbs_buffers *buffers;
+    sdbs_pool *pool;           /* one that rests, which the pass takes over; or NULL */
     sdbs_probe *probe;         /* the consumer's, or NULL */
     const uint64_t *epoch_key; /* if not NULL, replaces the epoch's; read only at the start */
 } sdbs_pass_options;
 
-/* The fields are for rings, and are under the threads' lock unless constant. */
+/* The fields are for the rest of run/. They are written under the pool's lock, unless constant. */
 typedef struct sdbs_pass {
-    sdbs_threads threads;
-    pthread_cond_t changed; /* for whoever waits on a ring */
+    sdbs_pool *pool;
     const sdbs_plan *plan;
     sdbs_pass_options options;
     struct sdbs_ring *rings; /* in the order opened, so the nearest to the consumer come first */
-    sdbs_pace *paces;
-    atomic_int width; /* how many threads may run jobs at once, besides those tied to one ring */
-    int working;      /* how many do */
-    sdbs_usage waited;
+    struct sdbs_spread *spreads; /* the oldest first */
+    struct sdbs_job *spare_jobs;
+    sdbs_pace *paces;   /* one for each stage */
+    atomic_int most;    /* how many threads it has, besides those tied to one ring */
+    atomic_int width;   /* how many of them may work at once */
+    atomic_int working; /* how many do */
+    int visitors;       /* threads that are using the pass in any way */
     atomic_bool cancelled;
+    atomic_int_least64_t calls; /* of functions in the host; not under the lock */
 
     /* The consumer's alone. */
     sdbs_cursor *root;
+    sdbs_watch watch;
     sdbs_demand resumption;
     int64_t to_replay;
     void *keep_alive;
@@ -52,8 +57,17 @@ sdbs_code sdbs_pass_next(sdbs_pass *pass, sdbs_block *out, sdbs_error *error);
 void sdbs_pass_cancel(sdbs_pass *pass);
 
 /* Cancels and frees the pass, waiting up to `grace` for functions that are running. `keep_alive`
- * is a host handle that owns the plan, and is released once no thread needs that. Fails only if
- * the wait is interrupted. Not for a pass that a fork inherited, which can only be forgotten. */
-sdbs_code sdbs_pass_close(sdbs_pass *pass, int64_t grace, void *keep_alive, sdbs_error *error);
+ * is a host handle that owns the plan, and is released once no thread needs that. Unless `resting`
+ * is NULL, it is given the pool, if all its threads were done in time. Fails only if the wait is
+ * interrupted. Not for a pass that a fork inherited, which can only be forgotten. */
+sdbs_code sdbs_pass_close(sdbs_pass *pass, int64_t grace, void *keep_alive, sdbs_pool **resting,
+                          sdbs_error *error);
+
+static inline bool sdbs_pass_inherited(const sdbs_pass *pass) {
+    return sdbs_threads_inherited(&pass->pool->threads);
+}
+
+/* For the pool, once no thread uses the pass. */
+void sdbs_pass_free(sdbs_pass *pass);
 
 #endif

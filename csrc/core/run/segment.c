@@ -4,14 +4,9 @@
 
 #include "core/base/numbers.h"
 #include "core/run/eval.h"
-#include "core/run/transform.h"
 
-static bool is_map(const sdbs_stage *stage) {
-    return stage->op == SDBS_OP_MAP || stage->op == SDBS_OP_RANDOM_MAP;
-}
-
-static const sdbs_stage *before_maps(const sdbs_stage *stage) {
-    while (is_map(stage))
+static const sdbs_stage *before_transforms(const sdbs_stage *stage) {
+    while (stage->op->transform && !stage->indexed)
         stage = stage->inputs[0];
     return stage;
 }
@@ -23,31 +18,30 @@ sdbs_code sdbs_segment_init(sdbs_segment *segment, const sdbs_reading *reading, 
     if (reading->stage->indexed)
         return code;
     sdbs_feed *input = &segment->input;
-    const sdbs_stage *floor = before_maps(reading->stage);
-    segment->batch = floor->op == SDBS_OP_BATCH ? floor : NULL;
+    const sdbs_stage *floor = before_transforms(reading->stage);
+    segment->batch = floor->op->grouping ? floor : NULL;
+    segment->batch_size = segment->batch ? floor->op->grouping->size(floor) : 1;
     sdbs_feed_aim(input, &segment->reading, segment->batch ? floor->inputs[0] : floor);
-    sdbs_feed_narrow(input, &segment->reading, segment->batch, 0);
+    sdbs_feed_narrow(input, &segment->reading, (sdbs_demand){.group = segment->batch_size});
     input->serial = input->reading.stage == reading->stage;
-    if (segment->batch)
-        input->reading.prefetch = sdbs_multiply_capped(reading->prefetch, floor->count);
+    input->reading.prefetch = sdbs_multiply_capped(reading->prefetch, segment->batch_size);
     return code;
 }
 
 void sdbs_segment_close(sdbs_segment *segment) {
     sdbs_feed_close(&segment->input);
     free(segment->demand);
-    free(segment->listed);
 }
 
 sdbs_code sdbs_segment_pull(sdbs_segment *segment, sdbs_context *context, int64_t *count,
                             sdbs_block *rows) {
     sdbs_feed *input = &segment->input;
-    int64_t size = segment->batch ? segment->batch->count : 1;
+    int64_t size = segment->batch_size;
     int64_t want = sdbs_multiply_capped(*count, size);
     int64_t waiting = sdbs_feed_fill(input, context, size, want);
     int64_t taken = sdbs_min(want, waiting - waiting % size);
     if (waiting < size && input->end == SDBS_END && segment->batch &&
-        !segment->batch->drop_remainder)
+        !segment->batch->op->grouping->drops_remainder(segment->batch))
         taken = waiting;
     sdbs_code code = sdbs_feed_move(input, context, taken, rows);
     *count = code ? 0 : sdbs_divide_up(taken, size);
@@ -75,12 +69,13 @@ static sdbs_code run_indexed(const sdbs_segment *segment, sdbs_context *context,
 
 static sdbs_code run_batches(const sdbs_segment *segment, sdbs_context *context,
                              const int64_t *positions, int64_t count, sdbs_block *rows) {
-    int64_t size = segment->batch->count;
+    int64_t size = segment->batch_size;
     sdbs_block batches = {0};
     sdbs_code code = SDBS_OK;
     for (int64_t i = 0; i < count && !code; i++)
-        code = sdbs_combine(context, segment->batch, rows->rows + i * size,
-                            sdbs_min(size, rows->count - i * size), positions[i], &batches);
+        code = segment->batch->op->grouping->combine(context, segment->batch, rows->rows + i * size,
+                                                     sdbs_min(size, rows->count - i * size),
+                                                     positions[i], &batches);
     sdbs_block_free(rows);
     *rows = batches;
     return code;
@@ -89,7 +84,7 @@ static sdbs_code run_batches(const sdbs_segment *segment, sdbs_context *context,
 static sdbs_code run_stream(const sdbs_segment *segment, sdbs_context *context,
                             const int64_t *positions, int64_t count, sdbs_block *rows) {
     const sdbs_reading *reading = &segment->reading;
-    int64_t size = segment->batch ? segment->batch->count : 1;
+    int64_t size = segment->batch_size;
     /* One hole is enough to keep a batch from being made. */
     for (int64_t i = 0; reading->demand && i < count; i++) {
         if (!sdbs_demanded(reading->demand, positions[i]))
@@ -97,8 +92,10 @@ static sdbs_code run_stream(const sdbs_segment *segment, sdbs_context *context,
     }
     sdbs_code code =
         segment->batch ? run_batches(segment, context, positions, count, rows) : SDBS_OK;
-    for (const sdbs_stage *map = before_maps(reading->stage) + 1; map <= reading->stage; map++) {
-        sdbs_code earlier = sdbs_apply(context, map, reading->epoch_key, positions, rows, 0);
+    for (const sdbs_stage *stage = before_transforms(reading->stage) + 1; stage <= reading->stage;
+         stage++) {
+        sdbs_code earlier =
+            stage->op->transform(context, stage, reading->epoch_key, positions, rows, 0);
         code = earlier ? earlier : code;
     }
     return code;
@@ -112,7 +109,7 @@ sdbs_code sdbs_segment_run(const sdbs_segment *segment, sdbs_context *context, i
         return SDBS_NO_MEMORY;
     }
     for (int64_t i = 0; i < count; i++)
-        positions[i] = segment->listed ? segment->listed[first + i] : first + i;
+        positions[i] = first + i;
     sdbs_code code = segment->reading.stage->indexed
                          ? run_indexed(segment, context, positions, count, rows)
                          : run_stream(segment, context, positions, count, rows);

@@ -1,7 +1,7 @@
 /* What one ring runs: the part of a plan between two cursors.
  *
- * An indexed segment is a stage with all that is upstream. A stream's is a run of maps, with at
- * most one batch before them, over an input that is read serially. */
+ * An indexed segment is a stage with all that is upstream. A stream's is a run of transforms, such
+ * as maps, with at most one batch before them, over an input that is read serially. */
 #ifndef SDBS_RUN_SEGMENT_H
 #define SDBS_RUN_SEGMENT_H
 
@@ -9,9 +9,9 @@
 
 typedef struct sdbs_segment {
     sdbs_reading reading;
-    sdbs_demand *demand; /* its own copy: jobs may outlive the cursor that opened the ring */
-    int64_t *listed;     /* if not NULL, element i is the one at position listed[i] */
-    const sdbs_stage *batch;
+    sdbs_demand *demand;     /* its own copy: jobs may outlive the cursor that opened the ring */
+    const sdbs_stage *batch; /* or NULL */
+    int64_t batch_size;      /* 1 if there is none */
     sdbs_feed input;
 } sdbs_segment;
 

@@ -3,17 +3,18 @@
 #include <stdlib.h>
 
 #include "core/base/host.h"
+#include "core/base/lock.h"
 #include "core/base/numbers.h"
 #include "core/base/wait.h"
 
 static _Thread_local bool blocked_for_this_step;
 
 static void lock(sdbs_scheduler *scheduler) {
-    pthread_mutex_lock(&scheduler->threads.lock);
+    sdbs_lock(&scheduler->threads.lock);
 }
 
 static void unlock(sdbs_scheduler *scheduler) {
-    pthread_mutex_unlock(&scheduler->threads.lock);
+    sdbs_unlock(&scheduler->threads.lock);
 }
 
 static bool on_own_thread(const sdbs_scheduler *scheduler) {
@@ -84,9 +85,9 @@ void sdbs_dispatch_wind_down(sdbs_scheduler *scheduler) {
     if (!scheduler->closed || scheduler->unanswered || scheduler->released)
         return;
     sdbs_threads_stop(&scheduler->threads);
-    pthread_mutex_lock(&scheduler->alarm.lock);
+    sdbs_lock(&scheduler->alarm.lock);
     sdbs_threads_stop(&scheduler->alarm);
-    pthread_mutex_unlock(&scheduler->alarm.lock);
+    sdbs_unlock(&scheduler->alarm.lock);
 }
 
 void sdbs_dispatch_answer(sdbs_scheduler *scheduler, const sdbs_finished *finished) {
@@ -141,10 +142,10 @@ static void expire(sdbs_scheduler *scheduler, int64_t now, sdbs_finished *finish
 
 sdbs_code sdbs_dispatch_set_alarm(sdbs_scheduler *scheduler, int64_t deadline, sdbs_error *error) {
     sdbs_code code = SDBS_OK;
-    pthread_mutex_lock(&scheduler->alarm.lock);
+    sdbs_lock(&scheduler->alarm.lock);
     if (deadline < scheduler->alarm_at && !(code = sdbs_threads_wake(&scheduler->alarm, error)))
         scheduler->alarm_at = deadline;
-    pthread_mutex_unlock(&scheduler->alarm.lock);
+    sdbs_unlock(&scheduler->alarm.lock);
     return code;
 }
 
@@ -155,14 +156,14 @@ bool sdbs_dispatch_alarm_step(void *owner, int64_t *wake_at) {
         return false;
     }
     scheduler->alarm_at = SDBS_NEVER;
-    pthread_mutex_unlock(&scheduler->alarm.lock);
+    sdbs_unlock(&scheduler->alarm.lock);
     lock(scheduler);
     sdbs_finished finished = {0};
     expire(scheduler, sdbs_now(), &finished);
     (void)sdbs_dispatch_set_alarm(scheduler, scheduler->deadline, NULL);
     sdbs_dispatch_answer(scheduler, &finished);
     unlock(scheduler);
-    pthread_mutex_lock(&scheduler->alarm.lock);
+    sdbs_lock(&scheduler->alarm.lock);
     return true;
 }
 

@@ -3,6 +3,7 @@
 #include <stdbool.h>
 
 #include "core/base/host.h"
+#include "core/base/lock.h"
 #include "core/base/process.h"
 #include "core/base/wait.h"
 
@@ -39,38 +40,38 @@ static sdbs_code wait_in_line(sdbs_gate *gate, gate_waiter *self, sdbs_error *er
     sdbs_host_leave();
     sdbs_code code = SDBS_OK;
     sdbs_waiter waiter = {.deadline = SDBS_NEVER};
-    pthread_mutex_lock(&gate->lock);
+    sdbs_lock(&gate->lock);
     while (!self->admitted && !code)
         code = sdbs_wait(&waiter, &self->turn, &gate->lock, error);
     if (!self->admitted) {
         *link_to(gate, self) = self->next;
         gate->waiting--;
     }
-    pthread_mutex_unlock(&gate->lock);
+    sdbs_unlock(&gate->lock);
     if (code && self->admitted)
         sdbs_gate_leave(gate);
     return code;
 }
 
 sdbs_code sdbs_gate_enter(sdbs_gate *gate, sdbs_error *error) {
-    pthread_mutex_lock(&gate->lock);
+    sdbs_lock(&gate->lock);
     if (gate->inside < gate->width) {
         gate->inside++;
-        pthread_mutex_unlock(&gate->lock);
+        sdbs_unlock(&gate->lock);
         return SDBS_OK;
     }
     gate_waiter self = {0};
     sdbs_condition_init(&self.turn);
     *link_to(gate, NULL) = &self;
     gate->waiting++;
-    pthread_mutex_unlock(&gate->lock);
+    sdbs_unlock(&gate->lock);
     sdbs_code code = wait_in_line(gate, &self, error);
     pthread_cond_destroy(&self.turn);
     return code;
 }
 
 void sdbs_gate_leave(sdbs_gate *gate) {
-    pthread_mutex_lock(&gate->lock);
+    sdbs_lock(&gate->lock);
     gate_waiter *next = gate->first;
     if (next) {
         /* The place is handed over, never freed, so that nobody can jump the line. */
@@ -81,12 +82,12 @@ void sdbs_gate_leave(sdbs_gate *gate) {
     } else {
         gate->inside--;
     }
-    pthread_mutex_unlock(&gate->lock);
+    sdbs_unlock(&gate->lock);
 }
 
 int sdbs_gate_waiting(sdbs_gate *gate) {
-    pthread_mutex_lock(&gate->lock);
+    sdbs_lock(&gate->lock);
     int waiting = gate->waiting;
-    pthread_mutex_unlock(&gate->lock);
+    sdbs_unlock(&gate->lock);
     return waiting;
 }

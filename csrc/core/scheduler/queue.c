@@ -4,6 +4,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "core/base/lock.h"
 #include "core/base/numbers.h"
 #include "core/base/wait.h"
 #include "core/scheduler/dispatch.h"
@@ -29,13 +30,13 @@ sdbs_queue *sdbs_queue_create(sdbs_scheduler *scheduler, const sdbs_queue_option
                           .options = *options,
                           .line = {.max_batch_size = options->max_batch_size,
                                    .max_batches = options->max_enqueued_batches}};
-    pthread_mutex_lock(lock_of(queue));
+    sdbs_lock(lock_of(queue));
     bool closed = scheduler->closed;
     if (!closed) {
         queue->next = scheduler->queues;
         scheduler->queues = queue;
     }
-    pthread_mutex_unlock(lock_of(queue));
+    sdbs_unlock(lock_of(queue));
     if (!closed)
         return queue;
     free(queue);
@@ -47,10 +48,10 @@ void sdbs_queue_release(sdbs_queue *queue) {
     if (inherited(queue))
         return;
     pthread_mutex_t *lock = lock_of(queue);
-    pthread_mutex_lock(lock);
+    sdbs_lock(lock);
     queue->released = true;
     sdbs_dispatch_collect(queue);
-    pthread_mutex_unlock(lock);
+    sdbs_unlock(lock);
 }
 
 sdbs_task *sdbs_queue_new_task(const sdbs_queue *queue, int64_t size, sdbs_error *error) {
@@ -123,12 +124,12 @@ static sdbs_code enqueue(sdbs_queue *queue, sdbs_task *task, bool hold, sdbs_err
 sdbs_code sdbs_queue_submit(sdbs_queue *queue, sdbs_task *task, bool hold, sdbs_error *error) {
     if (sdbs_scheduler_check(queue->scheduler, error))
         return error->code;
-    pthread_mutex_lock(lock_of(queue));
+    sdbs_lock(lock_of(queue));
     sdbs_code code = enqueue(queue, task, hold, error);
     /* A held task can end the wait of the batch that it did not fit. */
     if (!code && task->state == SDBS_TASK_HELD && queue->options.max_wait)
         (void)sdbs_dispatch_wake(queue->scheduler, NULL);
-    pthread_mutex_unlock(lock_of(queue));
+    sdbs_unlock(lock_of(queue));
     return code;
 }
 
@@ -136,9 +137,9 @@ static sdbs_code prepare_to_wait(sdbs_queue *queue, sdbs_task *task, unsigned ne
                                  sdbs_error *error) {
     sdbs_code code = sdbs_scheduler_check(queue->scheduler, error);
     if (!code && sdbs_scheduler_is_current(queue->scheduler)) {
-        pthread_mutex_lock(lock_of(queue));
+        sdbs_lock(lock_of(queue));
         code = sdbs_dispatch_block_on(task, news, error);
-        pthread_mutex_unlock(lock_of(queue));
+        sdbs_unlock(lock_of(queue));
     }
     return code;
 }
@@ -157,26 +158,26 @@ sdbs_code sdbs_queue_await_elsewhere(sdbs_queue *queue, sdbs_task *task, sdbs_er
 bool sdbs_queue_cancel(sdbs_queue *queue, sdbs_task *task) {
     if (inherited(queue))
         return false;
-    pthread_mutex_lock(lock_of(queue));
+    sdbs_lock(lock_of(queue));
     bool waiting = task->state < SDBS_TASK_STARTED;
     if (waiting) {
         sdbs_finished finished = {0};
         sdbs_dispatch_withdraw(task, SDBS_TASK_CANCELLED, &finished);
         sdbs_dispatch_answer(queue->scheduler, &finished);
     }
-    pthread_mutex_unlock(lock_of(queue));
+    sdbs_unlock(lock_of(queue));
     return waiting;
 }
 
 sdbs_code sdbs_queue_close(sdbs_queue *queue, sdbs_error *error) {
     if (inherited(queue))
         return SDBS_OK;
-    pthread_mutex_lock(lock_of(queue));
+    sdbs_lock(lock_of(queue));
     sdbs_finished finished = {0};
     sdbs_dispatch_shut(queue, SDBS_TASK_HELD, SDBS_TASK_REJECTED, &finished);
     sdbs_dispatch_answer(queue->scheduler, &finished);
     sdbs_code code = sdbs_dispatch_drain(queue->scheduler, &queue->unanswered, error);
-    pthread_mutex_unlock(lock_of(queue));
+    sdbs_unlock(lock_of(queue));
     return code;
 }
 
@@ -191,21 +192,21 @@ static sdbs_queue_counts counts_of(const sdbs_queue *queue) {
 sdbs_code sdbs_queue_read_counts(sdbs_queue *queue, sdbs_queue_counts *counts, sdbs_error *error) {
     if (sdbs_scheduler_check(queue->scheduler, error))
         return error->code;
-    pthread_mutex_lock(lock_of(queue));
+    sdbs_lock(lock_of(queue));
     *counts = counts_of(queue);
-    pthread_mutex_unlock(lock_of(queue));
+    sdbs_unlock(lock_of(queue));
     return SDBS_OK;
 }
 
 sdbs_code sdbs_queue_read_stats(sdbs_queue *queue, sdbs_queue_stats *stats, sdbs_error *error) {
     if (sdbs_scheduler_check(queue->scheduler, error))
         return error->code;
-    pthread_mutex_lock(lock_of(queue));
+    sdbs_lock(lock_of(queue));
     *stats = (sdbs_queue_stats){.counts = counts_of(queue)};
     bool copied = sdbs_tally_copy(&stats->batch_sizes, &queue->stats.batch_sizes) &&
                   sdbs_tally_copy(&stats->waits, &queue->stats.waits) &&
                   sdbs_tally_copy(&stats->runs, &queue->stats.runs);
-    pthread_mutex_unlock(lock_of(queue));
+    sdbs_unlock(lock_of(queue));
     if (copied)
         return SDBS_OK;
     sdbs_queue_stats_free(stats);

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "core/base/lock.h"
 #include "core/base/wait.h"
 #include "core/scheduler/dispatch.h"
 
@@ -49,9 +50,9 @@ sdbs_scheduler *sdbs_scheduler_create(const char *name, const sdbs_scheduler_opt
 void sdbs_scheduler_release(sdbs_scheduler *scheduler) {
     if (sdbs_threads_inherited(&scheduler->threads))
         return;
-    pthread_mutex_lock(&scheduler->threads.lock);
+    sdbs_lock(&scheduler->threads.lock);
     scheduler->released = true;
-    pthread_mutex_unlock(&scheduler->threads.lock);
+    sdbs_unlock(&scheduler->threads.lock);
     sdbs_threads_release(&scheduler->alarm);
 }
 
@@ -67,11 +68,11 @@ static void shut(sdbs_scheduler *scheduler, sdbs_task_state state, sdbs_outcome 
 sdbs_code sdbs_scheduler_close(sdbs_scheduler *scheduler, sdbs_error *error) {
     if (sdbs_threads_inherited(&scheduler->threads))
         return SDBS_OK;
-    pthread_mutex_lock(&scheduler->threads.lock);
+    sdbs_lock(&scheduler->threads.lock);
     shut(scheduler, SDBS_TASK_HELD, SDBS_TASK_REJECTED);
     sdbs_code code = sdbs_dispatch_drain(scheduler, &scheduler->unanswered, error);
     bool drained = !scheduler->unanswered;
-    pthread_mutex_unlock(&scheduler->threads.lock);
+    sdbs_unlock(&scheduler->threads.lock);
     if (code || !drained)
         return code;
     code = sdbs_threads_await(&scheduler->threads, SDBS_NEVER, error);
@@ -81,18 +82,18 @@ sdbs_code sdbs_scheduler_close(sdbs_scheduler *scheduler, sdbs_error *error) {
 void sdbs_scheduler_abandon(sdbs_scheduler *scheduler) {
     if (sdbs_threads_inherited(&scheduler->threads))
         return;
-    pthread_mutex_lock(&scheduler->threads.lock);
+    sdbs_lock(&scheduler->threads.lock);
     shut(scheduler, SDBS_TASK_ENQUEUED, SDBS_TASK_CANCELLED);
-    pthread_mutex_unlock(&scheduler->threads.lock);
+    sdbs_unlock(&scheduler->threads.lock);
 }
 
 sdbs_code sdbs_scheduler_read_stats(sdbs_scheduler *scheduler, sdbs_scheduler_stats *stats,
                                     sdbs_error *error) {
     if (sdbs_scheduler_check(scheduler, error))
         return error->code;
-    pthread_mutex_lock(&scheduler->threads.lock);
+    sdbs_lock(&scheduler->threads.lock);
     *stats = scheduler->stats;
-    pthread_mutex_unlock(&scheduler->threads.lock);
+    sdbs_unlock(&scheduler->threads.lock);
     return SDBS_OK;
 }
 

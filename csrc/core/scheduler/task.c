@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "core/base/host.h"
+#include "core/base/lock.h"
 #include "core/base/numbers.h"
 #include "core/base/wait.h"
 
@@ -42,9 +43,9 @@ void sdbs_task_release(sdbs_task *task) {
 }
 
 void sdbs_task_tell(sdbs_task *task, sdbs_news news) {
-    pthread_mutex_lock(&task->lock);
+    sdbs_lock(&task->lock);
     task->news |= news;
-    pthread_mutex_unlock(&task->lock);
+    sdbs_unlock(&task->lock);
     /* After unlocking, or the listener would wake only to sleep on the lock. */
     pthread_cond_broadcast(&task->told);
 }
@@ -57,9 +58,9 @@ sdbs_code sdbs_task_listen(sdbs_task *task, sdbs_news news, sdbs_error *error) {
     sdbs_host_leave();
     sdbs_code code = SDBS_OK;
     sdbs_waiter waiter = {.deadline = SDBS_NEVER};
-    pthread_mutex_lock(&task->lock);
+    sdbs_lock(&task->lock);
     while (!sdbs_task_heard(task, news) && !sdbs_task_heard(task, SDBS_TASK_ANSWERED) && !code)
         code = sdbs_wait(&waiter, &task->told, &task->lock, error);
-    pthread_mutex_unlock(&task->lock);
+    sdbs_unlock(&task->lock);
     return code;
 }

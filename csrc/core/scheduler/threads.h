@@ -1,7 +1,8 @@
 /* The scheduler's threads, which run both the jobs of a dataset's pass and the batches of queues.
  *
  * The owner keeps its own work, under `lock`, and says what one step of it is. Threads start when
- * there is work and nobody idle, and sleep when there is none. They outlive a stop for as long as
+ * there is work and nobody idle, and sleep when there is none. The thread that slept last is woken
+ * first, since its caches are the warmest. They outlive a stop for as long as
  * a user's function keeps them, so the owner is freed by whoever leaves last.
  *
  * Lock order: `lock`, then a buffer pool's. Nothing else is taken under it. */
@@ -29,14 +30,14 @@ typedef struct sdbs_threads {
     int limit;
     int started;
     int alive;
-    int idle;  /* asleep, and not yet woken */
-    int woken; /* wakes that no thread has taken yet */
+    int woken;    /* picked from their sleep, and not yet running */
+    int starting; /* picked to start, and not yet running */
     bool stopping;
     bool released;
     unsigned generation;
-    pthread_cond_t wake;
     pthread_cond_t gone;
-    pthread_t *handles;
+    struct sdbs_thread *all;
+    struct sdbs_thread *sleepers;
     const sdbs_work *work;
     void *owner;
     char name[16];
@@ -49,8 +50,16 @@ void sdbs_threads_init(sdbs_threads *threads, const char *name, int limit, const
  * thread could not be started and there is no other; `error` may be NULL. */
 sdbs_code sdbs_threads_wake(sdbs_threads *threads, sdbs_error *error);
 
-/* The same for work that the threads now busy will never get to: fails if one could not start. */
-sdbs_code sdbs_threads_summon(sdbs_threads *threads, sdbs_error *error);
+/* The same in two steps, so that the system call is made without the lock. */
+typedef struct sdbs_summons {
+    struct sdbs_thread *sleeper; /* or NULL, to start a thread */
+    int number;
+} sdbs_summons;
+
+/* Under the lock. False if no thread sleeps, and no more may start. */
+bool sdbs_threads_pick(sdbs_threads *threads, sdbs_summons *summons);
+/* Without the lock. Returns 0, or the errno for which a thread could not start. */
+int sdbs_threads_summon(sdbs_threads *threads, sdbs_summons summons);
 
 /* Under the lock. Each thread leaves when its step next finds nothing to do. */
 void sdbs_threads_stop(sdbs_threads *threads);

@@ -7,6 +7,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "core/base/lock.h"
 #include "core/base/numbers.h"
 #include "core/base/wait.h"
 #include "core/scheduler/threads.h"
@@ -60,9 +61,9 @@ sdbs_pulse *sdbs_pulse_start(int socket, const void *message, size_t bytes, int6
     pulse->bytes = bytes;
     memcpy(pulse->message, message, bytes);
     sdbs_threads_init(&pulse->threads, "sdbs-pulse", 1, &work, pulse);
-    pthread_mutex_lock(&pulse->threads.lock);
+    sdbs_lock(&pulse->threads.lock);
     sdbs_code code = sdbs_threads_wake(&pulse->threads, error);
-    pthread_mutex_unlock(&pulse->threads.lock);
+    sdbs_unlock(&pulse->threads.lock);
     if (!code)
         return pulse;
     sdbs_pulse_stop(pulse);

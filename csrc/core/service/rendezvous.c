@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/base/lock.h"
 #include "core/base/numbers.h"
 #include "core/service/containers.h"
 
@@ -172,14 +173,14 @@ static sdbs_code meet(sdbs_rendezvous *table, const sdbs_meeting *meeting, void 
 sdbs_code sdbs_rendezvous_meet(sdbs_rendezvous *table, const sdbs_meeting *meeting, void **other,
                                sdbs_error *error) {
     *other = NULL;
-    pthread_mutex_lock(&table->lock);
+    sdbs_lock(&table->lock);
     sdbs_code code = meet(table, meeting, other, error);
-    pthread_mutex_unlock(&table->lock);
+    sdbs_unlock(&table->lock);
     return code;
 }
 
 bool sdbs_rendezvous_withdraw(sdbs_rendezvous *table, const sdbs_meeting *meeting) {
-    pthread_mutex_lock(&table->lock);
+    sdbs_lock(&table->lock);
     step_table *step = sdbs_registry_find(&table->steps, meeting->step);
     queue **place = step && step->queue_count ? locate(step, meeting) : NULL;
     sdbs_party *previous = NULL, *party = place && *place ? (*place)->first : NULL;
@@ -188,7 +189,7 @@ bool sdbs_rendezvous_withdraw(sdbs_rendezvous *table, const sdbs_meeting *meetin
     bool found = party != NULL;
     if (found)
         dequeue(table, step, place, previous);
-    pthread_mutex_unlock(&table->lock);
+    sdbs_unlock(&table->lock);
     return found;
 }
 
@@ -211,7 +212,7 @@ sdbs_code sdbs_rendezvous_abort(sdbs_rendezvous *table, int64_t id, const char *
                                 sdbs_party **evicted, sdbs_error *error) {
     *evicted = NULL;
     bool done = true;
-    pthread_mutex_lock(&table->lock);
+    sdbs_lock(&table->lock);
     if (!is_cleaned(table, id)) {
         step_table *step = open_step(table, id);
         if (step && !step->reason)
@@ -220,7 +221,7 @@ sdbs_code sdbs_rendezvous_abort(sdbs_rendezvous *table, int64_t id, const char *
         if (done)
             evict(table, step, evicted);
     }
-    pthread_mutex_unlock(&table->lock);
+    sdbs_unlock(&table->lock);
     return done ? SDBS_OK : sdbs_fail_memory(error);
 }
 
@@ -237,11 +238,11 @@ static void remove_step(sdbs_rendezvous *table, int64_t id, sdbs_party **evicted
 sdbs_code sdbs_rendezvous_cleanup(sdbs_rendezvous *table, int64_t id, sdbs_party **evicted,
                                   sdbs_error *error) {
     *evicted = NULL;
-    pthread_mutex_lock(&table->lock);
+    sdbs_lock(&table->lock);
     bool done = mark_cleaned(table, id);
     if (done)
         remove_step(table, id, evicted);
-    pthread_mutex_unlock(&table->lock);
+    sdbs_unlock(&table->lock);
     return done ? SDBS_OK : sdbs_fail_memory(error);
 }
 
@@ -249,20 +250,20 @@ sdbs_code sdbs_rendezvous_cleanup_all(sdbs_rendezvous *table, sdbs_party **evict
                                       sdbs_error *error) {
     *evicted = NULL;
     bool done = true;
-    pthread_mutex_lock(&table->lock);
+    sdbs_lock(&table->lock);
     while (done && table->steps.count) {
         int64_t id = table->steps.entries[table->steps.count - 1].id;
         if ((done = mark_cleaned(table, id)))
             remove_step(table, id, evicted);
     }
-    pthread_mutex_unlock(&table->lock);
+    sdbs_unlock(&table->lock);
     return done ? SDBS_OK : sdbs_fail_memory(error);
 }
 
 int64_t sdbs_rendezvous_values(sdbs_rendezvous *table) {
-    pthread_mutex_lock(&table->lock);
+    sdbs_lock(&table->lock);
     int64_t values = table->values;
-    pthread_mutex_unlock(&table->lock);
+    sdbs_unlock(&table->lock);
     return values;
 }
 

@@ -132,7 +132,7 @@ class Runner:
     def _start(self, plan: _core.Plan, **bounds: Any) -> _core.Pass:
         epoch_key = self._setup.epoch_key
         return _core.Pass(
-            plan, turn=epoch_key, threads=self._threads, buffers=self._buffers, **bounds
+            plan, epoch_key=epoch_key, threads=self._threads, buffers=self._buffers, **bounds
         )
 
     def _run(self, elements: _core.Pass) -> _core.Pass:

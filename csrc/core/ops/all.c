@@ -1,0 +1,33 @@
+/* The list of operations. */
+#include "core/plan/op.h"
+
+// clang-format off
+#define EACH_OP(DO) \
+    DO(batch) \
+    DO(cache) \
+    DO(concatenate) \
+    DO(expand) \
+    DO(filter) \
+    DO(hint) \
+    DO(map) \
+    DO(native) \
+    DO(random_map) \
+    DO(range) \
+    DO(remote) \
+    DO(repeat) \
+    DO(sequence) \
+    DO(shard) \
+    DO(shuffle) \
+    DO(skip) \
+    DO(split) \
+    DO(table) \
+    DO(take) \
+    DO(zip)
+// clang-format on
+
+#define DECLARE(name) extern const sdbs_op sdbs_##name##_op;
+#define LIST(name) &sdbs_##name##_op,
+
+EACH_OP(DECLARE)
+
+const sdbs_op *const sdbs_ops[] = {EACH_OP(LIST) NULL};

@@ -1,0 +1,97 @@
+#include "core/run/watch.h"
+
+#include <sys/resource.h>
+#include <time.h>
+
+#include "core/base/numbers.h"
+#include "core/run/work.h"
+
+static int64_t processor_time(clockid_t clock) {
+    struct timespec used = {0};
+    clock_gettime(clock, &used);
+    return used.tv_sec * SDBS_SECOND + used.tv_nsec;
+}
+
+static sdbs_stretch process_totals(const sdbs_pass *pass) {
+    SDBS_ASSERT(!sdbs_holds_a_lock());
+    struct rusage usage = {0};
+    getrusage(RUSAGE_SELF, &usage);
+    int64_t microseconds = (usage.ru_utime.tv_sec + usage.ru_stime.tv_sec) * 1000000 +
+                           usage.ru_utime.tv_usec + usage.ru_stime.tv_usec;
+    return (sdbs_stretch){sdbs_now(), microseconds * SDBS_MICROSECOND, usage.ru_nivcsw,
+                          pass->calls};
+}
+
+static sdbs_stretch since(sdbs_stretch before, sdbs_stretch now) {
+    return (sdbs_stretch){now.wall - before.wall, now.processor - before.processor,
+                          now.preemptions - before.preemptions, now.calls - before.calls};
+}
+
+static bool anyone_at_a_gate(const sdbs_plan *plan) {
+    for (int i = 0; i < plan->count; i++) {
+        sdbs_gate *gate = plan->stages[i].traits.gate;
+        if (gate && sdbs_gate_waiting(gate))
+            return true;
+    }
+    return false;
+}
+
+static void set_width(sdbs_pass *pass, int most) {
+    sdbs_pool *pool = pass->pool;
+    int narrowed = pool->trials.narrowed;
+    sdbs_pool_lock(pool);
+    pool->threads.limit += most - pass->most;
+    pass->most = most;
+    pass->width = narrowed ? (int)sdbs_min(narrowed, most) : most;
+    sdbs_offer_work(pass);
+    sdbs_pool_unlock(pool);
+}
+
+/* Every thread that may work is asleep in its work, so others would not be in the way. */
+static void widen(sdbs_pass *pass) {
+    sdbs_trials *trials = &pass->pool->trials;
+    if (trials->narrowed) {
+        *trials = (sdbs_trials){0};
+        set_width(pass, pass->most);
+    } else if (pass->most < SDBS_MOST_GROWN_THREADS && !anyone_at_a_gate(pass->plan)) {
+        set_width(pass, (int)sdbs_min(2L * pass->most, SDBS_MOST_GROWN_THREADS));
+    }
+}
+
+static void watch_waits(sdbs_pass *pass, bool waiting) {
+    sdbs_watch *watch = &pass->watch;
+    if (!waiting && !watch->wait.wall)
+        return;
+    sdbs_stretch now = process_totals(pass);
+    if (watch->wait.wall && sdbs_idle_while_waiting(&watch->waits, since(watch->wait, now)) &&
+        pass->working >= pass->width)
+        widen(pass);
+    watch->wait = waiting ? now : (sdbs_stretch){0};
+}
+
+static void watch_rate(sdbs_pass *pass) {
+    sdbs_watch *watch = &pass->watch;
+    sdbs_stretch now = {.wall = sdbs_now(), .calls = pass->calls};
+    if (watch->stretch.wall && !sdbs_long_enough(since(watch->stretch, now)))
+        return;
+    now.processor =
+        processor_time(CLOCK_PROCESS_CPUTIME_ID) - processor_time(CLOCK_THREAD_CPUTIME_ID);
+    sdbs_trials *trials = &pass->pool->trials;
+    int before = trials->narrowed;
+    if (watch->stretch.wall)
+        sdbs_trials_judge(trials, since(watch->stretch, now), pass->working, pass->most);
+    watch->stretch = now;
+    if (trials->narrowed != before)
+        set_width(pass, pass->most);
+}
+
+void sdbs_watch_pass(sdbs_pass *pass, bool waiting) {
+    if (!pass->options.adaptive)
+        return;
+    if (pass->most < SDBS_MOST_GROWN_THREADS || pass->pool->trials.narrowed)
+        watch_waits(pass, waiting);
+    else
+        pass->watch.wait = (sdbs_stretch){0};
+    if (pass->most > 1 && sdbs_plan_root(pass->plan)->calls_user)
+        watch_rate(pass);
+}
