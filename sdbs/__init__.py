@@ -23,7 +23,15 @@ from sdbs._readers import read_jsonl, read_lines, read_parquet, read_tar, read_t
 from sdbs._readers.example import parse_example
 from sdbs._running.loader import Loader
 from sdbs._running.stats import LoaderStats, StageStats
-from sdbs._sources import from_arrays, from_files, from_generator, from_sequence, range, zip
+from sdbs._sources import (
+    concatenate,
+    from_arrays,
+    from_files,
+    from_generator,
+    from_sequence,
+    range,
+    zip,
+)
 from sdbs.service._client.cluster import Cluster, LocalCluster, RayCluster, connect
 
 if TYPE_CHECKING:
@@ -61,6 +69,7 @@ __all__ = [
     "ShardError",
     "StageStats",
     "batched",
+    "concatenate",
     "connect",
     "from_arrays",
     "from_files",

@@ -10,11 +10,20 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from sdbs import _arguments, _core, _pitfalls
+from sdbs import _arguments, _pitfalls
 from sdbs._cache.stats import CacheStats
 from sdbs._display import Table
 from sdbs._errors import ShardError
-from sdbs._graph import Graph, bind, disordered_by, reordered_by
+from sdbs._graph import (
+    Graph,
+    bind,
+    check_size,
+    disordered_by,
+    joined,
+    label,
+    reordered_by,
+    shown_names,
+)
 from sdbs._ops.auto_shard import AutoShard
 from sdbs._ops.batch import Batch
 from sdbs._ops.cache import cache_stage, nearest_stats
@@ -80,11 +89,7 @@ class Dataset:
     def __init__(self, graph: Graph) -> None:
         if not isinstance(graph, tuple) or not graph or not isinstance(graph[-1], Stage):
             raise TypeError("a Dataset is made by a source, such as sdbs.from_arrays")
-        if len(graph) > _core.MAX_STAGES:
-            raise ValueError(
-                f"a graph of {len(graph):,} stages is past the limit of {_core.MAX_STAGES:,}: "
-                "join data before it enters sdbs, or merge functions"
-            )
+        check_size(graph)
         self._graph = graph
         self._default_loader: Loader | None = None
         # Binding refuses what is too long or cannot be sharded, here rather than in the first pass.
@@ -182,9 +187,9 @@ class Dataset:
         return self._then(Shard(*_shard_numbers(n, i)))
 
     def concatenate(self, other: "Dataset") -> "Dataset":
-        """Follow this dataset by `other`."""
+        """Follow this dataset by `other`. For many datasets, use `sdbs.concatenate`."""
         check_dataset("concatenate", other)
-        return Dataset((*self._graph, *other._graph, Concatenate(2)))
+        return Dataset(joined([self._graph, other._graph], Concatenate(2)))
 
     def repeat(self, n: int | None = None) -> "Dataset":
         """Repeat `n` times, or endlessly. Each repetition reshuffles and draws anew."""
@@ -375,7 +380,7 @@ class Dataset:
         """The stages after rewriting for this rank, source first."""
         return list(resolve(self._graph).graph)
 
-    def _summary(self) -> tuple[str, list[str]]:
+    def _summary(self) -> tuple[str, Graph]:
         graph = resolve(self._graph).graph
         plan = bind(graph, running=False)
         kind = "indexed" if plan.indexed else "stream"
@@ -383,13 +388,13 @@ class Dataset:
             kind += ", endless"
         elif plan.length is not None:
             kind += f", length {plan.length}"
-        return kind, [stage.name for stage in graph]
+        return kind, graph
 
     def __repr__(self) -> str:
-        kind, names = self._summary()
-        return f"<sdbs.Dataset ({kind}): {' -> '.join(names)}>"
+        kind, graph = self._summary()
+        return f"<sdbs.Dataset ({kind}): {label(graph)}>"
 
     def _repr_html_(self) -> str:
-        kind, names = self._summary()
-        rows = [(str(number), name) for number, name in enumerate(names, 1)]
+        kind, graph = self._summary()
+        rows = [("" if at is None else str(at + 1), name) for at, name in shown_names(graph)]
         return Table("sdbs.Dataset", kind, rows=rows, labels=2).html()

@@ -4,7 +4,7 @@
 and all that feeds it, is a slice that ends with the stage.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
@@ -12,6 +12,48 @@ from sdbs import _core
 from sdbs._ops.stage import Description, Stage, Varies
 
 Graph: TypeAlias = tuple[Stage, ...]
+
+
+_SHOWN_FIRST, _SHOWN_LAST = 8, 16
+MOST_SHOWN = _SHOWN_FIRST + 1 + _SHOWN_LAST
+
+
+def joined(inputs: Sequence[Graph], stage: Stage) -> Graph:
+    """The graph in which `stage` reads these. Too many stages are refused before any is copied."""
+    if (count := sum(map(len, inputs)) + 1) > _core.MAX_GRAPH_STAGES:
+        raise ValueError(
+            f"a graph of {count:,} stages is past the limit of {_core.MAX_GRAPH_STAGES:,} in all: "
+            "join data before it enters sdbs, or map once after joining"
+        )
+    return (*(each for graph in inputs for each in graph), stage)
+
+
+def check_size(graph: Graph) -> None:
+    counts: list[int] = []  # of each dataset that no stage has read yet
+    for stage in graph:
+        inputs = [counts.pop() for _ in range(stage.inputs)]
+        counts.append(1 + (max(inputs) if stage.counts_inputs_by_depth else sum(inputs)))
+    if counts[-1] > _core.MAX_STAGES:
+        raise ValueError(
+            f"a graph of {counts[-1]:,} stages is past the limit of {_core.MAX_STAGES:,}: "
+            "join many datasets with one sdbs.concatenate, or merge functions"
+        )
+
+
+def shown_names(graph: Graph) -> list[tuple[int | None, str]]:
+    """Each stage's index and name. One line, without an index, stands for a long graph's middle."""
+    if len(graph) <= MOST_SHOWN:
+        return [(index, stage.name) for index, stage in enumerate(graph)]
+    hidden = range(_SHOWN_FIRST, len(graph) - _SHOWN_LAST)
+    return [
+        *((index, graph[index].name) for index in range(hidden.start)),
+        (None, f"... {len(hidden):,} more stages ..."),
+        *((index, graph[index].name) for index in range(hidden.stop, len(graph))),
+    ]
+
+
+def label(graph: Graph) -> str:
+    return " -> ".join(name for _, name in shown_names(graph))
 
 
 def subgraph_start(graph: Graph, index: int) -> int:

@@ -48,22 +48,23 @@ def _may_divide_unequally(graph: Graph, policy: str, count: int) -> bool:
     return policy != "data" or plan.length is None or plan.length % count != 0
 
 
-def _unbalanced_later(links: Links, index: int) -> bool:
-    """Whether the stages after this one can make equal shares unequal."""
-    graph = links.graph
-    return any(
-        graph[at].may_unbalance_ranks(subgraph(graph, at)[:-1])
-        for at in links.later(index)
-        if graph[at].inputs == 1
-    )
+def _unbalancing(graph: Graph) -> set[int]:
+    """The stages that can make equal shares unequal. Ranks never run out of endless data."""
+    if any(stage.changes_count is Count.ENDLESS for stage in graph):
+        return set()
+    return {
+        index
+        for index, stage in enumerate(graph)
+        if stage.changes_count is Count.BY_CONTENT
+        and stage.may_unbalance_ranks(subgraph(graph, index)[:-1])
+    }
 
 
 def resolve(graph: Graph, *, discover: bool = True, offset: int = 0) -> Resolved:
     """This process's graph. Each `auto_shard` starts dealing at element `offset`."""
     if not any(isinstance(stage, AutoShard) for stage in graph):
         return Resolved(graph, ())
-    links = Links(graph)
-    endless = any(stage.changes_count is Count.ENDLESS for stage in graph)
+    links, unbalancing = Links(graph), _unbalancing(graph)
     resolved: list[Stage] = []
     starts: list[int] = []  # in `resolved`, of each dataset that no stage has read yet
     shares = []
@@ -89,7 +90,7 @@ def resolve(graph: Graph, *, discover: bool = True, offset: int = 0) -> Resolved
             and count > 1
             and (
                 _may_divide_unequally(whole, policy, count)
-                or (not endless and _unbalanced_later(links, stage_index))
+                or not unbalancing.isdisjoint(links.later(stage_index))
             )
         )
         shares.append(Share(stage_index, count, index, policy, discovered, may_be_unequal))

@@ -1,10 +1,11 @@
 """Where datasets start."""
 
 import builtins
+import itertools
 import math
 import os
 import reprlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Set
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ from numpy.typing import NDArray
 
 from sdbs import _arguments, _core, _paths, _pitfalls
 from sdbs._dataset import Dataset, check_dataset
+from sdbs._graph import joined
+from sdbs._ops.concatenate import Concatenate
 from sdbs._ops.from_arrays import FromArrays
 from sdbs._ops.from_files import FromFiles
 from sdbs._ops.from_generator import FromGenerator
@@ -136,5 +139,27 @@ def zip(*datasets: Dataset) -> Dataset:
     for dataset in datasets:
         check_dataset("zip", dataset)
     _pitfalls.check_zip([dataset._graph for dataset in datasets])
-    inputs = (stage for dataset in datasets for stage in dataset._graph)
-    return Dataset((*inputs, Zip(len(datasets))))
+    return Dataset(joined([dataset._graph for dataset in datasets], Zip(len(datasets))))
+
+
+def concatenate(datasets: Iterable[Dataset]) -> Dataset:
+    """The elements of each dataset in turn. It is indexed if they all are.
+
+    Thousands of datasets are read at nearly the speed of one.
+    """
+    # Iterating any of these would give elements, characters, keys, or an order that varies.
+    if isinstance(datasets, Dataset | str | bytes | Mapping | Set) or not isinstance(
+        datasets, Iterable
+    ):
+        raise TypeError(
+            f"concatenate takes a list of datasets, as in sdbs.concatenate([a, b]), "
+            f"not a {type(datasets).__name__}"
+        )
+    graphs = []
+    # `joined` refuses this many, so an endless iterator is not read further.
+    for dataset in itertools.islice(datasets, _core.MAX_GRAPH_STAGES):
+        check_dataset("concatenate", dataset)
+        graphs.append(dataset._graph)
+    if not graphs:
+        raise ValueError("concatenate needs at least one dataset")
+    return Dataset(graphs[0] if len(graphs) == 1 else joined(graphs, Concatenate(len(graphs))))

@@ -14,7 +14,7 @@ from sdbs._cache import folders, stats
 from sdbs._cache.filling import UNCACHED, Filling
 from sdbs._errors import CacheFullError
 from sdbs._fingerprint.fingerprint import Fingerprint
-from sdbs._graph import Graph, bind
+from sdbs._graph import Graph, bind, label
 from sdbs._machine import discover_rank
 
 
@@ -71,10 +71,9 @@ class Opener:
                 warnings.warn(
                     _cannot_read(fingerprint, "each rank keeps its own cache"), stacklevel=1
                 )
-            label = " -> ".join(stage.name for stage in source)
             try:
                 store = folders.open_store(
-                    self._place, digits, label, length, shared=not fingerprint.unknown
+                    self._place, digits, label(source), length, shared=not fingerprint.unknown
                 )
             except CacheFullError as error:
                 if self._of_stream:

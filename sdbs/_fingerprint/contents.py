@@ -1,11 +1,14 @@
 """What stands for a file or an array in a fingerprint."""
 
+import bisect
+import contextlib
+import contextvars
 import mmap
 import os
 import sys
 import time
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
@@ -48,6 +51,44 @@ def files_digest(paths: Iterable[str]) -> bytes:
     return digest.digest()
 
 
+class _Mapping(NamedTuple):
+    start: int
+    end: int
+    access: bytes
+    offset: int
+    path: bytes
+
+
+_listed: contextvars.ContextVar[list[_Mapping]] = contextvars.ContextVar("mappings")
+
+
+@contextlib.contextmanager
+def listing_mappings_once() -> Iterator[None]:
+    """For a walk over a graph, whose thousands of memory maps would each list all the others."""
+    token = _listed.set([])
+    try:
+        yield
+    finally:
+        _listed.reset(token)
+
+
+def _list_mappings() -> Iterator[_Mapping]:
+    with open("/proc/self/maps", "rb") as lines:
+        for line in lines:
+            span, access, offset, _, _, *path = line.rstrip(b"\n").split(maxsplit=5)
+            start, end = (int(edge, 16) for edge in span.split(b"-"))
+            if path:
+                yield _Mapping(start, end, access, int(offset, 16), path[0])
+
+
+def _mapping_at(address: int) -> _Mapping | None:
+    listed = _listed.get([])
+    if not listed:
+        listed += _list_mappings()
+    before = bisect.bisect_right(listed, address, key=lambda mapping: mapping.start)
+    return listed[before - 1] if before and address < listed[before - 1].end else None
+
+
 def mapped_file(array: np.ndarray[Any, Any], mode: bytes = b"r--s") -> tuple[str, int] | None:
     """The file that a memory map shows, by default a read-only one, and its first item's offset.
 
@@ -60,12 +101,9 @@ def mapped_file(array: np.ndarray[Any, Any], mode: bytes = b"r--s") -> tuple[str
     if not isinstance(owner, mmap.mmap) or not os.path.exists("/proc/self/maps"):
         return None
     address = array.__array_interface__["data"][0]
-    with open("/proc/self/maps", "rb") as mappings:
-        for line in mappings:
-            span, access, offset, _, _, *name = line.rstrip(b"\n").split(maxsplit=5)
-            start, end = (int(edge, 16) for edge in span.split(b"-"))
-            if start <= address < end and access == mode and name and os.path.isfile(name[0]):
-                return os.fsdecode(name[0]), int(offset, 16) + address - start
+    mapping = _mapping_at(address)
+    if mapping and mapping.access == mode and os.path.isfile(mapping.path):
+        return os.fsdecode(mapping.path), mapping.offset + address - mapping.start
     return None
 
 

@@ -38,6 +38,7 @@ _changed_by_own_code: collections.OrderedDict[object, tuple[_StageDigest, _Stage
 )
 
 
+@contents.listing_mappings_once()
 def _read(
     graph: Graph, settings: Settings, brief: bool = False
 ) -> tuple[list[_StageDigest], Hashes]:
@@ -136,5 +137,5 @@ def keep_fingerprints(changes: list[tuple[_StageDigest, _StageDigest]]) -> None:
     """Let stages that their own functions changed keep the fingerprints that they had."""
     for now, was in changes:
         _changed_by_own_code[now.identity()] = now, was
-        if len(_changed_by_own_code) > _MOST_REMEMBERED:
+        if len(_changed_by_own_code) > max(_MOST_REMEMBERED, len(changes)):
             _changed_by_own_code.popitem(last=False)

@@ -1,15 +1,18 @@
 """Where a pass's time went."""
 
+import collections
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sdbs import _core
 from sdbs._display import Displayed, Table, counted, duration
-from sdbs._graph import Graph
+from sdbs._graph import MOST_SHOWN, Graph
 from sdbs._running.advice import Evidence, advise, reassure
 from sdbs._sharding import Share
 
 # Below this share of the pass, the consumer hardly waited.
 _NOTABLE_WAIT = 0.1
+_MOST_NAMES = 4  # of one operation, in the table of a long graph
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,30 @@ class StageStats:
     calls: int
     """Elements that it made, or for `batch`, batches."""
     seconds: float
+
+
+def _groups(stages: Sequence[StageStats]) -> list[list[int]]:
+    """The indices of the stages that count as one. Only a long graph has more than one in a group.
+
+    The thousand maps of a thousand concatenated datasets are one cost, with one remedy.
+    """
+    if len(stages) <= MOST_SHOWN:
+        return [[index] for index in range(len(stages))]
+    names = collections.Counter(op for op, _ in {(stage.op, stage.name) for stage in stages})
+    varied = {op for op, count in names.items() if count > _MOST_NAMES}
+    groups: dict[str, list[int]] = {}
+    for index, (op, name) in enumerate((stage.op, stage.name) for stage in stages):
+        groups.setdefault(op if op in varied else name, []).append(index)
+    return list(groups.values())
+
+
+def _merged(stages: Sequence[StageStats]) -> StageStats:
+    if len(stages) == 1:
+        return stages[0]
+    first = stages[0]
+    name = first.name if all(stage.name == first.name for stage in stages) else f"{first.op}(...)"
+    calls, seconds = sum(stage.calls for stage in stages), sum(stage.seconds for stage in stages)
+    return StageStats(first.op, f"{len(stages):,} x {name}", calls, seconds)
 
 
 @dataclass(frozen=True, repr=False)
@@ -42,6 +69,7 @@ class LoaderStats(Displayed):
 
     def _table(self) -> Table:
         work = sum(stage.seconds for stage in self.stages) or 1
+        merged = [_merged([self.stages[at] for at in group]) for group in _groups(self.stages)]
         rows = [
             (
                 stage.name,
@@ -50,7 +78,7 @@ class LoaderStats(Displayed):
                 duration(stage.seconds / max(stage.calls, 1)),
                 f"{stage.seconds / work:.0%}",
             )
-            for stage in self.stages
+            for stage in merged
         ]
         summary = (
             f"{counted(self.elements, 'element')} in {duration(self.seconds)} on "
@@ -77,11 +105,20 @@ def measure(
     waited, seconds = run.wait_seconds, run.seconds
     measured = run.delivered, seconds, waited, run.threads, stages
     found_taken, probes = run.gil_probes
+    groups = _groups(stages)
+
+    def by_group(times: list[float]) -> list[float]:
+        """Each group's total goes to its slowest stage, which the advice then names."""
+        totals = [0.0] * len(times)
+        for group in groups:
+            totals[max(group, key=lambda at: stages[at].seconds)] = sum(times[at] for at in group)
+        return totals
+
     evidence = Evidence(
         graph=graph,
-        seconds=[stage.seconds for stage in stages],
-        computing=[spent * share for _, spent, share, _ in meters],
-        asleep=[spent * share for _, spent, _, share in meters],
+        seconds=by_group([stage.seconds for stage in stages]),
+        computing=by_group([spent * share for _, spent, share, _ in meters]),
+        asleep=by_group([spent * share for _, spent, _, share in meters]),
         waited=waited,
         duration=seconds,
         gil_in_use=found_taken >= max(2, 0.6 * probes),

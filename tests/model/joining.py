@@ -22,6 +22,13 @@ def _repeat(at, n):
     ]
 
 
+@operation(
+    "concatenate_many",
+    Concatenate,
+    inputs=(2, 3, 4, 6),
+    build=lambda node, *inputs: sdbs.concatenate(inputs),
+    makes_origins=True,
+)
 @operation("concatenate", Concatenate, inputs=(2,), makes_origins=True)
 def _concatenate(at):
     return [

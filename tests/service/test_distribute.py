@@ -488,3 +488,10 @@ def test_rows_in_no_fixed_order_are_not_divided(cluster, files):
         disordered.skip(1)
     ordered = lines.cache().map(str).distribute(cluster).cache()
     assert list(ordered.split(0.5, 0.5)[0]) == list(lines.cache().split(0.5, 0.5)[0])
+
+
+def test_thousands_of_concatenated_datasets(cluster):
+    indexed = sdbs.concatenate(sdbs.from_arrays(np.arange(i, i + 2)) for i in range(2000)).shuffle()
+    assert list(indexed.distribute(cluster)) == list(indexed)
+    streams = sdbs.concatenate(sdbs.range(i, i + 3).filter(bool) for i in range(400))
+    assert sorted(streams.distribute(cluster)) == sorted(streams)

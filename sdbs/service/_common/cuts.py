@@ -2,9 +2,12 @@
 
 Each branch of the graph has a *cut*: the last stage up to which it is indexed. A split is a range
 of that stage's positions. A branch that has none, such as a generator or a zip of streams, is one
-split.
+split. Binding a split takes time for every branch of the graph, so where there are many branches
+neighbouring ranges are joined, and a split may span several.
 """
 
+import bisect
+import itertools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -19,6 +22,7 @@ from sdbs._ops.stage import Description, SplitSize, Stage
 from sdbs._ops.take import Take
 
 _SPLITS = 256  # what a cut aims for: enough to balance, few enough to cost nothing
+_FEW_CUTS = 16  # with more, `_SPLITS` is the aim for all of them together
 _MOST_POSITIONS = 4096  # in one split, unless its batches or its shuffle need more
 
 
@@ -39,25 +43,35 @@ class Cut(NamedTuple):
         return max(size.least, min(math.ceil(self.length / _SPLITS), _MOST_POSITIONS))
 
     @property
-    def splits(self) -> int:
+    def ranges(self) -> int:
         return 1 if self.length is None else -(-self.length // self.size)
 
 
-def _find(graph: Graph, index: int, plan_of: Callable[[int], _core.Plan]) -> list[Cut]:
-    stage, plan = graph[index], plan_of(index)
-    if plan.indexed:
-        return [Cut(index, _arguments.MAX_LENGTH if plan.length is None else plan.length)]
-    if isinstance(stage, Concatenate):
-        return [cut for each in input_indices(graph, index) for cut in _find(graph, each, plan_of)]
-    cuts = _find(graph, index - 1, plan_of) if stage.inputs == 1 else []
-    if len(cuts) < 2 and all(cut.length is None for cut in cuts):
-        return [Cut(index, None)]
-    return [cut._replace(later=(*cut.later, stage)) for cut in cuts]
+def _find(graph: Graph, plan_of: Callable[[int], _core.Plan]) -> list[Cut]:
+    """The cuts, in order. It walks from the last stage toward the sources."""
+    cuts = []
+    # Each entry has a stage's index, the stages after it that would run for each split, and the
+    # cut at the end of its branch, which is used if the branch has no indexed stage.
+    waiting: list[tuple[int, tuple[Stage, ...], Cut | None]] = [(len(graph) - 1, (), None)]
+    while waiting:
+        index, later, whole = waiting.pop()
+        stage, plan = graph[index], plan_of(index)
+        whole = whole or Cut(index, None, later)
+        if plan.indexed:
+            length = _arguments.MAX_LENGTH if plan.length is None else plan.length
+            cuts.append(Cut(index, length, later))
+        elif isinstance(stage, Concatenate):
+            waiting += [(each, later, None) for each in reversed(input_indices(graph, index))]
+        elif stage.inputs == 1:
+            waiting.append((index - 1, (stage, *later), whole))
+        else:
+            cuts.append(whole)
+    return cuts
 
 
 def check(graph: Graph, plan_of: Callable[[int], _core.Plan]) -> None:
     """Refuse a graph, as it was written, that splits would change. `plan_of` binds a subgraph."""
-    for cut in _find(graph, len(graph) - 1, plan_of):
+    for cut in _find(graph, plan_of):
         for stage in cut.later:
             if not stage.runs_per_split:
                 raise ShardError(
@@ -75,36 +89,47 @@ class Splits:
         def plan_of(index: int) -> _core.Plan:
             return _core.Plan(descriptions[subgraph_start(graph, index) : index + 1])
 
-        last = len(graph) - 1
         self._descriptions = descriptions
-        self._cuts = [Cut(last, None)] if whole else _find(graph, last, plan_of)
-        self.count = min(sum(cut.splits for cut in self._cuts), _arguments.MAX_LENGTH)
+        self._cuts = [Cut(len(graph) - 1, None)] if whole else _find(graph, plan_of)
+        # The ranges of all cuts are numbered in one sequence. Each cut's begin at these numbers.
+        self._starts = [0, *itertools.accumulate(cut.ranges for cut in self._cuts)]
+        self._ranges_per_split = 1
+        if len(self._cuts) > _FEW_CUTS:
+            finite = sum(cut.ranges for cut in self._cuts if cut.length != _arguments.MAX_LENGTH)
+            self._ranges_per_split = max(1, math.ceil(finite / _SPLITS))
+        self.count = min(-(-self._starts[-1] // self._ranges_per_split), _arguments.MAX_LENGTH)
 
-    def _locate(self, number: int) -> tuple[Cut, int]:
-        for cut in self._cuts:
-            if number < cut.splits:
-                break
-            number -= cut.splits
-        return cut, number * cut.size
+    def _positions(self, number: int) -> dict[int, range | None]:
+        """What a split takes of each cut that it touches, by the cut's stage. None is all of it."""
+        first, starts = number * self._ranges_per_split, self._starts
+        stop = min(first + self._ranges_per_split, starts[-1])
+        taken: dict[int, range | None] = {}
+        for at in range(bisect.bisect_right(starts, first) - 1, bisect.bisect_left(starts, stop)):
+            cut = self._cuts[at]
+            begin, end = max(first - starts[at], 0) * cut.size, (stop - starts[at]) * cut.size
+            taken[cut.index] = None if cut.length is None else range(begin, min(end, cut.length))
+        return taken
 
     def name(self, number: int) -> str:
-        cut, start = self._locate(number)
-        if cut.length is None:
+        positions, *others = self._positions(number).values()
+        if others:
+            return f"split {number}, which spans {len(others) + 1} concatenated datasets"
+        if positions is None:
             return "the stream"
-        stop = min(start + cut.size, cut.length)
-        return f"the split of source {name_positions(start, stop)}"
+        return f"the split of source {name_positions(positions.start, positions.stop)}"
 
     def descriptions(self, number: int) -> tuple[Description, ...]:
         """Those of the graph, narrowed to one split. That changes no origin and no random key."""
-        own, start = self._locate(number)
-        nothing = describe((Take(0),), running=False)
-        steps = () if own.length is None else (Skip(start), Take(own.size))
+        taken, nothing = self._positions(number), describe((Take(0),), running=False)
         narrowed: list[Description] = []
         done = 0
         for cut in self._cuts:
             narrowed += self._descriptions[done : cut.index + 1]
-            narrowed += describe(steps, running=False) if cut is own else nothing
             done = cut.index + 1
+            if cut.index not in taken:
+                narrowed += nothing
+            elif (positions := taken[cut.index]) is not None:
+                narrowed += describe((Skip(positions.start), Take(len(positions))), running=False)
         return (*narrowed, *self._descriptions[done:])
 
 

@@ -109,6 +109,7 @@ class _GraphPickler(cloudpickle.Pickler):  # type: ignore[misc]
         return whole.__reduce_ex__(5)
 
 
+@contents.listing_mappings_once()
 def pack(graph: Graph, *, shares_files: bool) -> Packed:
     pickler = _GraphPickler(file := io.BytesIO(), shares_files)
     for stage in graph:
