@@ -152,3 +152,9 @@ def disordered_by(graph: Graph) -> Stage | None:
 def most_threads(graph: Graph) -> int:
     """The largest `threads=` that a stage was given, or 0."""
     return max(stage.threads or 0 for stage in graph)
+
+
+def ends_in_gather(graph: Graph) -> bool:
+    """Whether the dataset's elements are batches that the core made, untouched since."""
+    last = next(stage for stage in reversed(graph) if not stage.only_chooses or stage.inputs != 1)
+    return last.gathers

@@ -67,6 +67,10 @@ class Batch(Stage):
             "collate": self.collate,
         }
 
+    @property
+    def gathers(self) -> bool:
+        return self.collate is None
+
     def split_refusal_name(self) -> str:
         return f"{self} with drop_remainder"
 

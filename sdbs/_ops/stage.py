@@ -139,6 +139,11 @@ class Stage(abc.ABC):
     runs_in_parallel: bool = False
     """More threads can make it faster."""
 
+    @property
+    def gathers(self) -> bool:
+        """Whether the core makes its elements, as batches in the loader's buffers."""
+        return False
+
     def arguments(self) -> str:
         """What its name shows between the brackets. Keep it short."""
         return ""

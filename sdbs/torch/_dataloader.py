@@ -19,9 +19,9 @@ from sdbs.torch import _resume
 from sdbs.torch._advice import advised
 from sdbs.torch._gather import Columns
 from sdbs.torch._listening import EpochBatchSampler, EpochSampler
+from sdbs.torch._pinned import can_pin, pinner
 from sdbs.torch._recipe import Recipe, index_stream
 from sdbs.torch._sampling import Order, Sampling
-from sdbs.torch._tensors import can_pin, pinner
 from sdbs.torch._workers import Workers, reworded
 
 _RECEIVING_THREADS = 2  # one takes batches from the workers while the other pins

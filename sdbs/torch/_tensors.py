@@ -1,7 +1,6 @@
 """Arrays as tensors and back, wherever they are in a batch."""
 
 import copy
-import warnings
 from collections.abc import Callable, Mapping, MutableMapping
 from typing import Any
 
@@ -69,37 +68,3 @@ def bits_of(tensor: Any) -> NDArray[Any] | None:
     except TypeError:
         array = tensor.view(_INTEGERS[tensor.element_size()]).numpy()
     return array
-
-
-def can_pin() -> bool:
-    """Whether pin_memory=True can be honoured. Like PyTorch, this only warns if not."""
-    if not torch.cuda.is_available():
-        warnings.warn("pin_memory=True has no effect, since there is no CUDA device", stacklevel=4)
-    return bool(torch.cuda.is_available())
-
-
-def _pinned(leaf: Any) -> Any:
-    bits = bits_of(leaf)
-    if bits is None:
-        elsewhere = isinstance(leaf, torch.Tensor) and not leaf.is_cpu
-        return leaf if elsewhere or not hasattr(leaf, "pin_memory") else leaf.pin_memory()
-    # Tensor.pin_memory() would give each loading thread a pool of threads of its own.
-    pinned = torch.empty_like(leaf, pin_memory=True)
-    target: Any = bits_of(pinned)
-    np.copyto(target, bits)
-    return pinned
-
-
-def pinner(device: torch.device | None, convert: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    """A function for any thread, which converts a batch's leaves and copies them to pinned memory.
-
-    That memory is PyTorch's, which hands none of it out again while a copy from it is under way.
-    """
-    # A new thread's device is 0, where every rank would otherwise make a context.
-    index = torch.cuda.current_device() if device is None else device.index
-
-    def pin_memory(batch: Any) -> Any:
-        with torch.cuda.device(index):
-            return map_nested(lambda leaf: _pinned(convert(leaf)), batch)
-
-    return pin_memory
