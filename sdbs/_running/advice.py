@@ -32,6 +32,7 @@ class Evidence:
     waited: float
     duration: float
     gil_in_use: bool  # for most of the time that the loop waited
+    busy_cores: float  # by the whole process, while the loop waited
     threads: int
     may_grow: bool
     epoch: int
@@ -209,10 +210,28 @@ def _gil(evidence: Evidence, index: int) -> str | None:
     return f"{stage} is the bottleneck and holds the GIL, so more threads cannot help: {remedy}."
 
 
+def _own_threads(evidence: Evidence, index: int) -> str | None:
+    """A function that hands its work to a library's threads sleeps, though nothing is idle."""
+    stage = evidence.graph[index]
+    unaccounted = evidence.busy_cores - sum(evidence.computing) / (evidence.duration or 1)
+    if not stage.calls_python or not _sleeps(evidence, index) or unaccounted < 0.5:
+        return None
+    remedy = _how_to_cache(evidence, index) or "make it cheaper"
+    return (
+        f"{stage} is the bottleneck, and waits for other threads, probably its own library's, "
+        f"which keep {unaccounted:.1f} cores busy: more loader threads cannot help, so {remedy}."
+    )
+
+
+def _sleeps(evidence: Evidence, index: int) -> bool:
+    return evidence.asleep[index] >= 0.5 * (evidence.seconds[index] or 1)
+
+
 def _storage(evidence: Evidence, index: int) -> str | None:
     asleep = evidence.asleep[index] / (evidence.seconds[index] or 1)
     # Threads that queue for the GIL sleep too, but then one of them is always computing.
-    if asleep < 0.5 or evidence.gil_in_use or sum(evidence.computing) > evidence.waited / 2:
+    computes = evidence.gil_in_use or sum(evidence.computing) > evidence.waited / 2
+    if not _sleeps(evidence, index) or computes:
         return None
     remedy = (
         _how_to_overlap(evidence, index)
@@ -253,6 +272,7 @@ _RULES: tuple[Callable[[Evidence, int], str | None], ...] = (
     _work_done_before,
     _no_threads,
     _gil,
+    _own_threads,
     _storage,
     _limited,
     _repeated_work,

@@ -122,6 +122,7 @@ def measure(
         waited=waited,
         duration=seconds,
         gil_in_use=found_taken >= max(2, 0.6 * probes),
+        busy_cores=run.busy_cores,
         threads=run.threads,
         may_grow=may_grow,
         epoch=epoch,

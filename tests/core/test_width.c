@@ -78,9 +78,32 @@ static void only_an_idle_process_is_idle(void) {
     CHECK(!sdbs_idle_while_waiting(&waits, (sdbs_stretch){STRETCH, .preemptions = 20}));
 }
 
+/* The threads that an idle process ends with, if no more than `useful` of them help. */
+static int grown(sdbs_trials *trials, int most, int useful, double calls_a_second) {
+    sdbs_stretch stretch = {0};
+    double calls = 0;
+    for (int i = 0; i < 500 && most < SDBS_MOST_GROWN_THREADS; i++) {
+        calls = (stretch.wall ? calls : 0) +
+                calls_a_second * (most < useful ? most : useful) * STRETCH / 1e9;
+        stretch = (sdbs_stretch){stretch.wall + STRETCH, .calls = (int64_t)calls};
+        most *= sdbs_may_grow(trials, &stretch, most) ? 2 : 1;
+    }
+    return most;
+}
+
+static void it_grows_only_while_that_helps(void) {
+    CHECK(grown(&(sdbs_trials){0}, 2, 1000, 1000) == 64);
+    CHECK(grown(&(sdbs_trials){0}, 2, 1000, 0.1) == 64);
+    CHECK(grown(&(sdbs_trials){0}, 2, 8, 1000) == 16);
+    sdbs_trials trials = {0};
+    CHECK(grown(&trials, 2, 1, 1000) == 4);
+    CHECK(grown(&trials, 4, 1000, 10) == 64);
+}
+
 int main(void) {
     RUN(each_kind_of_work_gets_nearly_its_best);
     RUN(it_widens_again_when_the_work_changes);
+    RUN(it_grows_only_while_that_helps);
     RUN(only_an_idle_process_is_idle);
     return 0;
 }

@@ -244,6 +244,11 @@ static PyObject *pass_wait_seconds(pass_object *self, void *Py_UNUSED(closure)) 
     return PyFloat_FromDouble((double)self->waited / 1e9);
 }
 
+static PyObject *pass_busy_cores(pass_object *self, void *Py_UNUSED(closure)) {
+    int64_t wall = self->probe.wall;
+    return PyFloat_FromDouble(wall ? (double)self->probe.processor / (double)wall : 0);
+}
+
 static PyObject *pass_gil_probes(pass_object *self, void *Py_UNUSED(closure)) {
     return Py_BuildValue("LL", (long long)self->probe.found_taken, (long long)self->probe.tries);
 }
@@ -260,6 +265,7 @@ static PyGetSetDef pass_properties[] = {
     {.name = "working_threads", .get = (getter)pass_working_threads},
     {.name = "seconds", .get = (getter)pass_seconds},
     {.name = "wait_seconds", .get = (getter)pass_wait_seconds},
+    {.name = "busy_cores", .get = (getter)pass_busy_cores},
     {.name = "gil_probes", .get = (getter)pass_gil_probes},
     {0},
 };

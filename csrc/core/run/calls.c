@@ -2,7 +2,6 @@
 
 #include "core/base/host.h"
 #include "core/plan/keys.h"
-#include "core/run/pass.h"
 
 static sdbs_code call_rows(sdbs_context *context, const sdbs_stage *stage, sdbs_call call,
                            const int64_t *positions, sdbs_block *block, int64_t *done) {
@@ -24,8 +23,6 @@ static sdbs_code call_rows(sdbs_context *context, const sdbs_stage *stage, sdbs_
             break;
     }
     sdbs_context_charge(context, stage, calls, start);
-    if (context->pass)
-        atomic_fetch_add_explicit(&context->pass->calls, calls, memory_order_relaxed);
     return code;
 }
 

@@ -36,7 +36,6 @@ typedef struct sdbs_pass {
     atomic_int working; /* how many do */
     int visitors;       /* threads that are using the pass in any way */
     atomic_bool cancelled;
-    atomic_int_least64_t calls; /* of functions in the host; not under the lock */
 
     /* The consumer's alone. */
     sdbs_cursor *root;

@@ -11,6 +11,9 @@ typedef struct sdbs_probe {
     int64_t waited; /* since the last try */
     atomic_int_least64_t tries;
     atomic_int_least64_t found_taken;
+    /* The length of all the waits, and the processor time that the whole process used in them. */
+    atomic_int_least64_t wall;
+    atomic_int_least64_t processor;
 } sdbs_probe;
 
 /* As sdbs_wait. `probe` may be NULL. */

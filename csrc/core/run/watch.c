@@ -6,20 +6,34 @@
 #include "core/base/numbers.h"
 #include "core/run/work.h"
 
+/* Adding up the meters takes a while in a large graph. */
+#define LOOK_INTERVAL (5 * SDBS_MILLISECOND)
+
 static int64_t processor_time(clockid_t clock) {
     struct timespec used = {0};
     clock_gettime(clock, &used);
     return used.tv_sec * SDBS_SECOND + used.tv_nsec;
 }
 
-static sdbs_stretch process_totals(const sdbs_pass *pass) {
+/* Where some stage is costly, those that only move rows would count them before the work is done.
+ */
+static int64_t calls_so_far(const sdbs_plan *plan) {
+    bool costly = sdbs_plan_root(plan)->costly;
+    int64_t calls = 0;
+    for (int i = 0; i < plan->count; i++) {
+        if (!costly || plan->stages[i].traits.effort != SDBS_MOVES_ROWS)
+            calls += atomic_load_explicit(&plan->meters[i].calls, memory_order_relaxed);
+    }
+    return calls;
+}
+
+static sdbs_stretch process_totals(void) {
     SDBS_ASSERT(!sdbs_holds_a_lock());
     struct rusage usage = {0};
     getrusage(RUSAGE_SELF, &usage);
     int64_t microseconds = (usage.ru_utime.tv_sec + usage.ru_stime.tv_sec) * 1000000 +
                            usage.ru_utime.tv_usec + usage.ru_stime.tv_usec;
-    return (sdbs_stretch){sdbs_now(), microseconds * SDBS_MICROSECOND, usage.ru_nivcsw,
-                          pass->calls};
+    return (sdbs_stretch){sdbs_now(), microseconds * SDBS_MICROSECOND, usage.ru_nivcsw, 0};
 }
 
 static sdbs_stretch since(sdbs_stretch before, sdbs_stretch now) {
@@ -47,31 +61,56 @@ static void set_width(sdbs_pass *pass, int most) {
     sdbs_pool_unlock(pool);
 }
 
+static bool may_grow(sdbs_pass *pass) {
+    sdbs_stretch *start = &pass->watch.growth;
+    sdbs_stretch now = {.wall = sdbs_now(), .calls = calls_so_far(pass->plan)};
+    sdbs_stretch stretch = since(*start, now);
+    bool grows = sdbs_may_grow(&pass->pool->trials, &stretch, pass->most);
+    if (!stretch.wall)
+        *start = now;
+    return grows;
+}
+
 /* Every thread that may work is asleep in its work, so others would not be in the way. */
 static void widen(sdbs_pass *pass) {
     sdbs_trials *trials = &pass->pool->trials;
     if (trials->narrowed) {
         *trials = (sdbs_trials){0};
         set_width(pass, pass->most);
-    } else if (pass->most < SDBS_MOST_GROWN_THREADS && !anyone_at_a_gate(pass->plan)) {
+    } else if (pass->most < SDBS_MOST_GROWN_THREADS && !anyone_at_a_gate(pass->plan) &&
+               may_grow(pass)) {
         set_width(pass, (int)sdbs_min(2L * pass->most, SDBS_MOST_GROWN_THREADS));
     }
+}
+
+static void judge_wait(sdbs_pass *pass, sdbs_stretch wait) {
+    sdbs_probe *probe = pass->options.probe;
+    if (probe) {
+        probe->wall += wait.wall;
+        probe->processor += wait.processor;
+    }
+    if (pass->options.adaptive && sdbs_idle_while_waiting(&pass->watch.waits, wait) &&
+        pass->working >= pass->width)
+        widen(pass);
 }
 
 static void watch_waits(sdbs_pass *pass, bool waiting) {
     sdbs_watch *watch = &pass->watch;
     if (!waiting && !watch->wait.wall)
         return;
-    sdbs_stretch now = process_totals(pass);
-    if (watch->wait.wall && sdbs_idle_while_waiting(&watch->waits, since(watch->wait, now)) &&
-        pass->working >= pass->width)
-        widen(pass);
+    sdbs_stretch now = process_totals();
+    if (watch->wait.wall)
+        judge_wait(pass, since(watch->wait, now));
     watch->wait = waiting ? now : (sdbs_stretch){0};
 }
 
 static void watch_rate(sdbs_pass *pass) {
     sdbs_watch *watch = &pass->watch;
-    sdbs_stretch now = {.wall = sdbs_now(), .calls = pass->calls};
+    sdbs_stretch now = {.wall = sdbs_now()};
+    if (now.wall < watch->next_look)
+        return;
+    watch->next_look = now.wall + LOOK_INTERVAL;
+    now.calls = calls_so_far(pass->plan);
     if (watch->stretch.wall && !sdbs_long_enough(since(watch->stretch, now)))
         return;
     now.processor =
@@ -86,12 +125,11 @@ static void watch_rate(sdbs_pass *pass) {
 }
 
 void sdbs_watch_pass(sdbs_pass *pass, bool waiting) {
-    if (!pass->options.adaptive)
-        return;
-    if (pass->most < SDBS_MOST_GROWN_THREADS || pass->pool->trials.narrowed)
+    bool adaptive = pass->options.adaptive;
+    if (adaptive && !pass->watch.growth.wall)
+        pass->watch.growth = (sdbs_stretch){.wall = sdbs_now(), .calls = calls_so_far(pass->plan)};
+    if (adaptive || pass->options.probe)
         watch_waits(pass, waiting);
-    else
-        pass->watch.wait = (sdbs_stretch){0};
-    if (pass->most > 1 && sdbs_plan_root(pass->plan)->calls_user)
+    if (adaptive && pass->most > 1 && sdbs_plan_root(pass->plan)->calls_user)
         watch_rate(pass);
 }

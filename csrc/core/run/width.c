@@ -6,7 +6,10 @@
 #define WAITS_TO_JUDGE (20 * SDBS_MILLISECOND)
 /* A thread that was preempted wanted more than it got: on a crowded machine, little processor
  * time does not mean idle. */
-#define LOST_PER_PREEMPTION SDBS_MILLISECOND
+#define LOST_PER_PREEMPTION (4 * SDBS_MILLISECOND)
+
+/* Twice the threads must raise the rate by this factor to be doubled again. */
+#define WORTH_GROWING 1.25
 
 /* Python passes its lock on every 5 ms, so a stretch must hold several such turns. */
 #define SHORTEST_STRETCH (20 * SDBS_MILLISECOND)
@@ -31,6 +34,21 @@ bool sdbs_idle_while_waiting(sdbs_stretch *waits, sdbs_stretch wait) {
     bool idle = waits->processor + waits->preemptions * LOST_PER_PREEMPTION < waits->wall / 2;
     *waits = (sdbs_stretch){0};
     return idle;
+}
+
+bool sdbs_may_grow(sdbs_trials *trials, sdbs_stretch *stretch, int most) {
+    double rate = (double)stretch->calls * 1e9 / (double)stretch->wall;
+    double before = trials->rate_before_growth;
+    /* Each thread should have finished a few calls, or have had ample time to. */
+    bool measured = stretch->calls >= 3L * most;
+    if (before && !measured && before * (double)stretch->wall / 1e9 < 6.0 * most)
+        return false;
+    *stretch = (sdbs_stretch){0};
+    /* A much lower rate means other work, which more threads may help with after all. */
+    if (before && rate < before * WORTH_GROWING && rate > before / 3)
+        return false;
+    trials->rate_before_growth = measured ? rate : 0;
+    return true;
 }
 
 bool sdbs_long_enough(sdbs_stretch stretch) {

@@ -17,7 +17,7 @@ typedef struct sdbs_stretch {
     int64_t wall;
     int64_t processor;
     int64_t preemptions;
-    int64_t calls; /* of functions in the host */
+    int64_t calls; /* of the stages that do the work */
 } sdbs_stretch;
 
 /* Adds one of the consumer's waits to `waits`. Once those are long enough to judge by, empties
@@ -26,14 +26,20 @@ bool sdbs_idle_while_waiting(sdbs_stretch *waits, sdbs_stretch wait);
 
 /* Starts zeroed, and lasts from pass to pass. */
 typedef struct sdbs_trials {
-    int narrowed; /* the width, or 0 for all threads */
-    bool trying;  /* `narrowed` is on trial, against the next two */
+    double rate_before_growth; /* calls a second before the threads last doubled; 0 if not known */
+    int narrowed;              /* the width, or 0 for all threads */
+    bool trying;               /* `narrowed` is on trial, against the next two */
     int former;
     double rate;       /* calls a second at the width that was last kept */
     bool settled;      /* the width has held since before this stretch */
     int64_t pause;     /* between trials; it grows while they change nothing */
     int64_t countdown; /* to the next one */
 } sdbs_trials;
+
+/* For a process that is idle on `most` threads: whether to double them, given the stretch since
+ * they last doubled. Not if that did not help, as when they wait for a lock or for a busy machine.
+ * The stretch is emptied once it has been judged. */
+bool sdbs_may_grow(sdbs_trials *trials, sdbs_stretch *stretch, int most);
 
 /* Whether a stretch is long enough to judge by. */
 bool sdbs_long_enough(sdbs_stretch stretch);
