@@ -1,0 +1,2 @@
+decoder: object
+version: str

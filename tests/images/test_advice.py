@@ -1,0 +1,71 @@
+"""stats() on pipelines that wait for pictures."""
+
+import functools
+import io
+import sys
+
+import numpy as np
+import pytest
+from pictures import encoded
+from PIL import Image
+from support import require
+
+import sdbs
+
+PHOTOS = [encoded(500, 375)] * 40
+
+
+def decode(data, side=64):
+    return np.asarray(Image.open(io.BytesIO(data)).resize((side, side)))
+
+
+def through_a_helper(data):
+    return decode(data)
+
+
+def importing_inside(data):
+    from PIL import Image
+
+    return np.asarray(Image.open(io.BytesIO(data)))
+
+
+class Photos:
+    def __len__(self):
+        return len(PHOTOS)
+
+    def __getitem__(self, index):
+        return decode(PHOTOS[index])
+
+
+def advice(dataset):
+    loader = dataset.loader(threads=2)
+    for _ in loader:
+        pass
+    assert ". " not in loader.stats().advice, "the advice is one sentence"
+    return loader.stats().advice
+
+
+@pytest.mark.parametrize(
+    "function", [decode, through_a_helper, importing_inside, functools.partial(decode, side=8)]
+)
+def test_a_pillow_map_is_pointed_to_load_image(function):
+    assert ".load_image()" in advice(sdbs.from_sequence(PHOTOS).map(function))
+
+
+def test_so_is_a_dataset_class():
+    assert ".load_image()" in advice(sdbs.from_sequence(Photos()))
+
+
+def test_pillow_work_that_is_no_decoding_is_not():
+    turned = sdbs.range(40).map(lambda n: Image.new("RGB", (400, 400)).rotate(7, Image.BICUBIC))
+    assert "bottleneck" in advice(turned)
+    assert "load_image" not in advice(turned)
+
+
+def test_slow_decoding_is_pointed_to_a_cache_and_to_draft(monkeypatch):
+    require("sdbs._jpeg")
+    crops = sdbs.from_sequence(PHOTOS).load_image(size=64, crop="random").batch(4)
+    assert "load_image(resize=256).cache()" in advice(crops)
+    assert "draft=True" in advice(crops)
+    monkeypatch.setitem(sys.modules, "sdbs._jpeg", None)
+    assert "built without libjpeg-turbo" in advice(crops)
