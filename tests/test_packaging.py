@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pages
 import pytest
+from pictures import write_folder
 from support import ROOT, require
 
 import sdbs
@@ -63,6 +64,10 @@ def installed(tmp_path_factory):
     compiler = work / "cc"
     compiler.write_text(f'#!/bin/sh\nexec {sysconfig.get_config_var("CC")} "$@" -O0 -g0\n')
     compiler.chmod(0o755)
+    # For the build without libjpeg-turbo, a header that fails stands in for one that is missing.
+    (work / "no-jpeg").mkdir()
+    (work / "no-jpeg" / "jpeglib.h").write_text("#error missing\n")
+    without_jpeg = {"CPATH": str(work / "no-jpeg"), "SDBS_REQUIRE_JPEG": ""}
     build = sys.executable, "-m", "build", "--outdir", work
     run(*build, "--sdist", "--no-isolation", source, cwd=work)
     (sdist,) = work.glob("*.tar.gz")
@@ -76,7 +81,8 @@ def installed(tmp_path_factory):
             (what,) = work.glob("*.whl")
         python = environment(work / route)
         options = "--no-deps", "--no-build-isolation", "--no-cache-dir", "--ignore-installed"
-        run(python, "-m", "pip", "install", *options, what, cwd=work, CC=str(compiler))
+        env = {"CC": str(compiler), **(without_jpeg if route == "git" else {})}
+        run(python, "-m", "pip", "install", *options, what, cwd=work, **env)
         return python
 
     with ThreadPoolExecutor(len(ROUTES)) as pool:
@@ -98,6 +104,22 @@ def test_the_readme_and_the_command_run(installed, route, tmp_path):
     command = python.with_name("sdbs")
     assert run(command, "--version", cwd=tmp_path) == f"sdbs {sdbs.__version__}\n"
     assert "usage: sdbs" in run(command, "--help", cwd=tmp_path)
+
+
+def test_photos_load_alike_with_and_without_libjpeg_turbo(installed, tmp_path):
+    require("sdbs._jpeg")
+    script = (
+        "import importlib.util, sdbs; "
+        "print(importlib.util.find_spec('sdbs._jpeg') is not None); "
+        "photos = sdbs.from_image_folder('.').load_image('image', size=9, crop='random'); "
+        "print([row['image'].tolist() for row in photos])"
+    )
+    write_folder(tmp_path)
+    built_with, built_without = (
+        run(installed[route], "-c", script, cwd=tmp_path).splitlines() for route in ("sdist", "git")
+    )
+    assert (built_with[0], built_without[0]) == ("True", "False")
+    assert built_with[1] == built_without[1]
 
 
 def test_a_type_checker_sees_every_public_name(installed, tmp_path):

@@ -113,7 +113,8 @@ def test_a_stored_cache_follows_the_files_and_the_arguments(source, photos, tmp_
             "map": lambda: sdbs.range(2).map(lambda n: {"image": f"{root}/cat/{n}.jpg"}),
         }[source]()
         cached = rows.load_image("image", **options).cache(path=tmp_path / "cache")
-        return list(cached).pop(0)["image"].shape
+        shapes = [row["image"].shape for row in cached]
+        return shapes[0]
 
     assert first() == (61, 97, 3)
     assert first(mode="L") == (61, 97, 1)
