@@ -1,21 +1,22 @@
 """`Dataset.load_image`."""
 
+import contextlib
 import dataclasses
-import itertools
 import reprlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
 
+from sdbs._ops.from_generator import FromGenerator
 from sdbs._ops.stage import Count, Description, Stage, Varies
 
 from sdbs import _arguments, _core
 from sdbs._graph import Context, bind
 from sdbs._images import answers
-from sdbs._images.options import Options
+from sdbs._images.options import Options, checked
 
 
-def checked_field(field: Any) -> str | int | None:
+def _checked_field(field: Any) -> str | int | None:
     if isinstance(field, str | None):
         return field
     if isinstance(field, bool) or not hasattr(field, "__index__"):
@@ -48,10 +49,6 @@ class LoadImage(Stage):
     def varies_by_epoch(self) -> Varies:
         return Varies.DRAWS if self.options.is_random else Varies.NOTHING
 
-    @property
-    def worth_caching(self) -> bool:
-        return True
-
     def cache_refusal(self, indexed: bool) -> str | None:
         if not self.options.is_random:
             return None
@@ -73,13 +70,22 @@ class LoadImage(Stage):
         inputs = context.inputs()
         if all(stage.only_chooses for stage in inputs):
             return ()  # their sources have listed them
+        if any(isinstance(stage, LoadImage) and stage.field == self.field for stage in inputs):
+            return ()  # it gets pixels
+        if any(isinstance(stage, FromGenerator) for stage in inputs):
+            return ()  # there may be no end to them
         plan = bind(inputs, running=True)
-        if plan.endless:
-            return ()
-        # Pictures that are in the elements themselves are not worth a pass over all of them.
-        values = (row if self.field is None else row[self.field] for row in _core.Pass(plan))
-        paths = (answers.path_in(value) for value in values if value is not None)
-        return map(str, itertools.takewhile(lambda path: path is not None, paths))
+        return () if plan.endless else self._paths_in(_core.Pass(plan))
+
+    def _paths_in(self, rows: Iterable[Any]) -> Iterator[str]:
+        # The real pass will meet the same error, and report it with its stage and its element.
+        with contextlib.suppress(Exception):
+            for row in rows:
+                value = row if self.field is None else row[self.field]
+                if (path := answers.path_in(value)) is not None:
+                    yield path
+                elif value is not None:
+                    return  # the pictures are in the elements themselves
 
     def identity(self) -> dict[str, Any]:
         return self.params
@@ -95,3 +101,7 @@ class LoadImage(Stage):
             "random": self.options.is_random,
             "seed": self.seed,
         }
+
+
+def load_image_stage(field: Any, seed: Any, **options: Any) -> LoadImage:
+    return LoadImage(_checked_field(field), checked(**options), _arguments.seed(seed))
