@@ -5,7 +5,7 @@ import math
 import struct
 
 import numpy as np
-from model import fold
+from model.keys import fold
 from PIL import Image, ImageOps
 
 import sdbs

@@ -11,7 +11,6 @@ import numpy as np
 from sdbs import _core
 from sdbs._errors import CorruptDataError
 from sdbs._images import pillow
-from sdbs._readers import storage
 
 _CHANNELS = (1,), (2,), (3,), (4,)
 
@@ -55,9 +54,7 @@ def path_in(value: Any) -> str | None:
     return str(os.fsdecode(value)) if isinstance(value, str | os.PathLike) else None
 
 
-def _source(value: Any, exif: bool) -> Any:
-    if (path := path_in(value)) is not None:
-        return path
+def _content(value: Any, exif: bool) -> Any:
     if (value := _unwrapped(value)) is None:
         raise CorruptDataError("a picture cannot be loaded: its field is None")
     if isinstance(value, bytes | bytearray | memoryview):
@@ -77,6 +74,8 @@ def _source(value: Any, exif: bool) -> Any:
 
 
 def _read(path: str) -> bytes:
+    from sdbs._readers import storage  # that package needs Dataset, which needs this module
+
     blocks, size = [], 0
     for block in storage.blocks(path, None):
         if (size := size + len(block)) > _core.MAX_ROW_BYTES:
@@ -86,8 +85,10 @@ def _read(path: str) -> bytes:
 
 
 def answer(value: Any, question: str, *, exif: bool) -> Any:
-    if question == "source":
-        return _source(value, exif)
+    if question == "path":
+        return None if (path := path_in(value)) is None else os.fsencode(path)
+    if question == "content":
+        return _content(value, exif)
     if question == "read":
         return _read(value)
     if question == "upright":

@@ -55,10 +55,9 @@ def _local(root: str) -> dict[str, Iterable[str]]:
 
 
 def _remote(root: str) -> dict[str, Iterable[str]]:
-    system, path = _paths.locate(root)
-    start, folders = path.rstrip("/") + "/", dict[str, list[str]]()
-    for name in system.find(path):
-        parts = name.removeprefix(start).split("/")
+    folders: dict[str, list[str]] = {}
+    for name in _paths.expand(root + "**"):
+        parts = name.removeprefix(root).split("/")
         if len(parts) > 1 and all(map(_is_visible, parts)) and _is_picture(name):
             folders.setdefault(parts[0], []).append("/".join(parts))
     return {**folders}

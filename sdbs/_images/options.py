@@ -126,7 +126,7 @@ def per_channel(name: str, value: Any, channels: int) -> tuple[float, ...]:
 
 def _dtype(dtype: Any) -> str:
     try:
-        name = np.dtype(dtype).name
+        name = str(np.dtype(dtype).name)
     except TypeError:
         name = str(dtype).removeprefix("torch.")
     _arguments.choice("dtype", name, ("uint8", "float32", "float16"))

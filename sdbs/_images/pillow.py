@@ -19,7 +19,7 @@ def _pixels(image: Any, upright: bool) -> NDArray[np.uint8]:
         image = _pillow("ImageOps").exif_transpose(image)
     # Pillow would clip deeper pixels to 255, which turns most such pictures white.
     if image.mode.startswith("I;16") or (image.mode == "I" and image.format in ("PNG", "PPM")):
-        return (np.asarray(image) >> 8).astype(np.uint8)
+        return np.asarray(np.asarray(image) >> 8, np.uint8)
     if image.mode in ("I", "F"):
         raise ValueError("its pixels have 32 bits and no known range: scale them in a map()")
     if image.mode not in ("L", "LA", "RGB", "RGBA"):

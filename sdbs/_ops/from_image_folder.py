@@ -1,17 +1,16 @@
 """`sdbs.from_image_folder`."""
 
-import itertools
 import os
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import xxhash
-from sdbs._ops.stage import Count, Description, Stage, Varies
-from sdbs._ragged import Ragged
 
 from sdbs._graph import Context
 from sdbs._images.listing import Listing
+from sdbs._ops.stage import Count, Description, Stage, Varies
+from sdbs._ragged import Ragged
 
 
 class FromImageFolder(Stage):
@@ -28,13 +27,10 @@ class FromImageFolder(Stage):
         self.root, self.classes = listing.root, listing.classes
         counts = [len(own) for own in listing.files]
         self._labels = np.repeat(np.arange(len(counts), dtype=np.int64), counts)
-        # One block of text, so that a million paths are not a million objects.
-        root = os.fsencode(self.root)
-        names = [os.fsencode(name) for own in listing.files for name in own]
-        self._text = root + root.join(names)
-        self._bounds = np.cumsum([0, *(len(root) + len(name) for name in names)], dtype=np.int64)
+        names = [name for own in listing.files for name in own]
+        self._paths = Ragged.of_text(self.root + name for name in names)
         # Without the root, so that a run can resume on a copy of the folder.
-        self._digest = xxhash.xxh3_64_hexdigest(b"\0".join(names))
+        self._digest = xxhash.xxh3_64_hexdigest(os.fsencode("\0".join(names)))
 
     @property
     def params(self) -> dict[str, Any]:
@@ -47,14 +43,13 @@ class FromImageFolder(Stage):
         return len(self._labels), self._digest
 
     def files(self, context: Context) -> Iterable[str]:
-        bounds = self._bounds.tolist()
-        return (os.fsdecode(self._text[a:b]) for a, b in itertools.pairwise(bounds))
+        data, starts, ends, _ = self._paths.parts()
+        text, bounds = data.tobytes(), zip(starts.tolist(), ends.tolist(), strict=True)
+        return (text[start:end].decode(errors="surrogateescape") for start, end in bounds)
 
     def identity(self) -> dict[str, Any]:
         return {"root": self.root, "classes": self.classes}
 
     def for_core(self, context: Context) -> Description:
-        text = np.frombuffer(self._text, np.uint8)
-        paths = Ragged(text, self._bounds[:-1], self._bounds[1:], "text")
-        arrays = {"image": paths, "label": self._labels}
-        return {"kind": "table", "arrays": arrays, "count": len(self._labels), "step": 1}
+        table = {"image": self._paths, "label": self._labels}
+        return {"kind": "table", "table": table, "length": len(self._labels), "places": None}

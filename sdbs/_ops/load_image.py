@@ -7,13 +7,12 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
 
-from sdbs._ops.from_generator import FromGenerator
-from sdbs._ops.stage import Count, Description, Stage, Varies
-
 from sdbs import _arguments, _core
 from sdbs._graph import Context, bind
 from sdbs._images import answers
 from sdbs._images.options import Options, checked
+from sdbs._ops.from_generator import FromGenerator
+from sdbs._ops.stage import Count, Description, Stage, Varies
 
 
 def _checked_field(field: Any) -> str | int | None:

@@ -57,9 +57,10 @@ def test_so_is_a_dataset_class():
 
 
 def test_pillow_work_that_is_no_decoding_is_not():
-    turned = sdbs.range(40).map(lambda n: Image.new("RGB", (400, 400)).rotate(7, Image.BICUBIC))
-    assert "bottleneck" in advice(turned)
-    assert "load_image" not in advice(turned)
+    turned = sdbs.range(40).map(lambda n: Image.new("RGB", (150, 150)).rotate(7, Image.BICUBIC))
+    said = advice(turned)
+    assert "bottleneck" in said
+    assert "load_image" not in said
 
 
 def test_slow_decoding_is_pointed_to_a_cache_and_to_draft(monkeypatch):

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from pictures import claiming, encoded, load
 from PIL import Image
+from support import require
 
 import sdbs
 
@@ -147,6 +148,12 @@ def test_a_damaged_member_of_an_archive_is_named_by_its_key(tmp_path):
 def test_a_damaged_hugging_face_picture_is_named_by_its_path():
     with pytest.raises(sdbs.CorruptDataError, match=r"cat\.jpg cannot be loaded"):
         load({"image": {"bytes": PHOTO[:MIDDLE], "path": "cat.jpg"}}, field="image")
+
+
+def test_a_url_is_named_without_its_signature():
+    require("fsspec").filesystem("memory").pipe("/damaged.jpg?signature=1", PHOTO[:MIDDLE])
+    with pytest.raises(sdbs.CorruptDataError, match=r"^memory://damaged\.jpg cannot be loaded"):
+        load("memory://damaged.jpg?signature=1")
 
 
 def test_a_long_path_leaves_room_for_the_cause(tmp_path):

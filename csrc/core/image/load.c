@@ -172,11 +172,29 @@ static sdbs_code load_value(job *self, const sdbs_value *value) {
     return as_raster(value, &raster) ? load_raster(self, &raster) : SDBS_END;
 }
 
+/* The host turns the input into something that C can read, or raises. */
+static sdbs_code load_object(job *self) {
+    sdbs_value answer;
+    sdbs_code code = sdbs_native_ask(self->call, NULL, "path", &answer, self->error);
+    if (code != SDBS_OK)
+        return code;
+    if (answer.type.content == SDBS_BYTES && answer.cell.data)
+        return load_path(self, &(sdbs_value){SDBS_TEXT_TYPE, answer.cell});
+    code = sdbs_native_ask(self->call, NULL, "content", &answer, self->error);
+    if (code == SDBS_OK && (code = load_value(self, &answer)) == SDBS_END)
+        return sdbs_fail(self->error, SDBS_WRONG_TYPE, "load_image cannot read this value");
+    return code;
+}
+
 /* Puts the picture's file or key before the message. Of a long name, the end says most. */
 static void name_the_picture(const job *self) {
     sdbs_cell name = self->path.data ? self->path : sdbs_native_row_name(self->call);
     if (!name.data)
         name = (sdbs_cell){.data = "a picture", .length = sizeof "a picture" - 1};
+    /* A URL's query may hold a signature, which does not belong in a log. */
+    const char *query = memchr(name.data, '?', (size_t)name.length);
+    if (query && memmem(name.data, (size_t)(query - name.data), "://", 3))
+        name.length = query - name.data;
     char reason[sizeof self->error->message];
     memcpy(reason, self->error->message, sizeof reason);
     int64_t cut = sdbs_max(name.length - 300, 0);
@@ -187,13 +205,9 @@ static void name_the_picture(const job *self) {
 static sdbs_code run(const sdbs_native *native, const sdbs_value *input, uint64_t key,
                      sdbs_native_call *call, sdbs_error *error) {
     job self = {(const sdbs_image_loader *)native, key, call, error, {0}};
-    sdbs_value source;
     sdbs_code code = load_value(&self, input);
-    if (code == SDBS_END &&
-        (code = sdbs_native_ask(call, NULL, "source", &source, error)) == SDBS_OK)
-        code = load_value(&self, &source);
     if (code == SDBS_END)
-        return sdbs_fail(error, SDBS_WRONG_TYPE, "load_image cannot read this kind of value");
+        code = load_object(&self);
     if (code == SDBS_CORRUPT)
         name_the_picture(&self);
     return code;

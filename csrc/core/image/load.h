@@ -2,7 +2,8 @@
  *
  * Plain JPEGs and arrays never enter the host. For the rest it is asked one of these:
  *
- *     "source"    of an object, such as a Path: the text, bytes or array that it stands for
+ *     "path"      of an object: the path that it stands for, as bytes, or None
+ *     "content"   of any other object: the encoded bytes or the array that it stands for
  *     "read"      of text that cannot be opened, such as a URL: its bytes
  *     "upright"   of bytes that are no JPEG: their pixels, turned as their Exif says
  *     "1" to "8"  of other bytes: their pixels as stored, with each side divided by that number
