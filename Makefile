@@ -8,7 +8,8 @@ export PYTHONPATH := $(CURDIR)
 
 CORE := $(wildcard csrc/core/*/*.c)
 C_SOURCES := $(CORE) $(wildcard csrc/binding/*.c csrc/binding/*/*.c)
-C_HEADERS := $(wildcard csrc/core/*/*.h csrc/binding/*.h csrc/binding/*/*.h)
+JPEG := $(wildcard csrc/jpeg/*.c)
+C_HEADERS := $(wildcard csrc/core/*/*.h csrc/jpeg/*.h csrc/binding/*.h csrc/binding/*/*.h)
 C_FLAGS := -std=c11 -D_GNU_SOURCE -Icsrc -Wall -Wextra
 PYTHON_HEADERS = $$($(PY) -c 'import numpy, sysconfig; \
   print("-isystem", numpy.get_include(), "-isystem", sysconfig.get_path("include"))')
@@ -38,7 +39,7 @@ lint: $(call needs,lint)
 	$(ENV)/bin/mypy
 	$(PY) -m mypy.stubtest sdbs._core --mypy-config-file pyproject.toml
 	$(ENV)/bin/clang-format --dry-run --Werror $$(find csrc tests -name '*.[ch]')
-	printf '%s\n' $(C_SOURCES) | xargs -P "$$(nproc)" -I{} $(ENV)/bin/clang-tidy --quiet {} -- \
+	printf '%s\n' $(C_SOURCES) $(JPEG) | xargs -P "$$(nproc)" -I{} $(ENV)/bin/clang-tidy --quiet {} -- \
 	  $(C_FLAGS) $(PYTHON_HEADERS)
 
 format: $(call needs,lint)
@@ -124,6 +125,8 @@ build/checked/%.o: %.c $(C_HEADERS) | $(call needs,test)
 checked: $(C_SOURCES:%.c=build/checked/%.o) build/checked/tests/faults/inject.o
 	@rm -rf build/checked/sdbs && cp -r sdbs build/checked && rm -f build/checked/sdbs/*.so
 	@$(CC) -shared $(SANITIZE_asan) $^ $(FAILABLE:%=-Wl,--wrap=%) -o build/checked/sdbs/_core.so
+	@$(CC) $(C_FLAGS) $(PYTHON_HEADERS) $(CFLAGS) -O1 -g -fPIC -shared $(SANITIZE_asan) $(JPEG) \
+	  -ljpeg -o build/checked/sdbs/_jpeg.so
 
 faults: checked
 	$(CHECKED_PYTEST) ../../tests/faults $(ARGS)
@@ -138,10 +141,11 @@ FUZZ_SECONDS ?= 60
 FUZZ_CC ?= clang
 FUZZED := $(wildcard csrc/core/base/*.c csrc/core/formats/*.c csrc/core/codec/*.c \
   csrc/core/cache/*.c csrc/core/rows/*.c)
+FUZZED_fuzz_jpeg := $(filter-out %/load.c,$(wildcard csrc/core/image/*.c)) csrc/jpeg/decode.c -ljpeg -lm
 
 build/fuzz/%: tests/fuzz/%.c $(FUZZED) $(C_HEADERS) $(wildcard tests/core/*.h)
 	@mkdir -p $@.corpus
-	@$(FUZZ_CC) $(C_FLAGS) -O1 -g -fsanitize=fuzzer $(SANITIZE_asan) $< $(FUZZED) -o $@
+	@$(FUZZ_CC) $(C_FLAGS) -O1 -g -fsanitize=fuzzer $(SANITIZE_asan) $< $(FUZZED) $(FUZZED_$*) -o $@
 
 fuzz: $(patsubst tests/%.c,build/%,$(wildcard tests/fuzz/*.c))
 	for fuzzer in $^; do $$fuzzer -max_total_time=$(FUZZ_SECONDS) -timeout=5 -malloc_limit_mb=64 \

@@ -19,6 +19,7 @@ from sdbs._errors import (
     ServiceError,
     ShardError,
 )
+from sdbs._images.folder import from_image_folder
 from sdbs._readers import read_jsonl, read_lines, read_parquet, read_tar, read_tfrecord
 from sdbs._readers.example import parse_example
 from sdbs._running.loader import Loader
@@ -74,6 +75,7 @@ __all__ = [
     "from_arrays",
     "from_files",
     "from_generator",
+    "from_image_folder",
     "from_sequence",
     "parse_example",
     "range",

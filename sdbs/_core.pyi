@@ -6,6 +6,8 @@ MAX_GRAPH_STAGES: int
 MAX_STAGES: Final[int]
 MAX_ROW_BYTES: Final[int]
 MAX_THREADS: Final[int]
+MAX_PIXELS: Final[int]
+MAX_SIDE: Final[int]
 
 # Rows between processes. `dump` gets what a cache would refuse, or give back as another type, and
 # `load` undoes it. Large arrays are read only when the rows are written.
@@ -81,6 +83,7 @@ def open_cache(
     spill_root: bytes,
     spill_budget: int,
 ) -> CacheStore: ...
+def image_loader(**options: Any) -> object: ...
 def inspect_cache(folder: bytes, /) -> CacheStore: ...
 def keep_cache(folder: bytes, /) -> object: ...
 def remove_cache(folder: bytes, unless_kept: bool, /) -> bool: ...

@@ -5,7 +5,7 @@ import math
 import numbers
 import os
 import reprlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -24,6 +24,7 @@ from sdbs._graph import (
     reordered_by,
     shown_names,
 )
+from sdbs._images.gallery import MOST_PICTURES, Gallery, gallery
 from sdbs._ops.auto_shard import AutoShard
 from sdbs._ops.batch import Batch
 from sdbs._ops.cache import cache_stage, nearest_stats
@@ -31,6 +32,7 @@ from sdbs._ops.concatenate import Concatenate
 from sdbs._ops.distribute import Distribute
 from sdbs._ops.filter import Filter
 from sdbs._ops.flat_map import FlatMap
+from sdbs._ops.load_image import load_image_stage
 from sdbs._ops.map import Map
 from sdbs._ops.random_map import RandomMap
 from sdbs._ops.read_files import ReadFiles
@@ -125,6 +127,39 @@ class Dataset:
         """
         _arguments.function("fn", fn)
         return self._then(RandomMap(fn, _arguments.seed(seed), _arguments.thread_count(threads)))
+
+    def load_image(
+        self,
+        field: str | int | None = None,
+        *,
+        size: int | tuple[int, int] | None = None,
+        crop: Literal["center", "random"] | None = None,
+        resize: int | None = None,
+        scale: tuple[float, float] = (0.08, 1.0),
+        ratio: tuple[float, float] = (3 / 4, 4 / 3),
+        flip: bool = False,
+        interpolation: Literal["bilinear", "bicubic"] = "bilinear",
+        mode: Literal["RGB", "L"] = "RGB",
+        layout: Literal["HWC", "CHW"] = "HWC",
+        dtype: Any = "uint8",
+        mean: float | Sequence[float] | None = None,
+        std: float | Sequence[float] | None = None,
+        exif: bool = False,
+        draft: bool = False,
+        seed: int = 0,
+    ) -> "Dataset":
+        """Replace a path, a URL, encoded bytes or uint8 pixels by a cropped and resized picture.
+
+        `field` is a key or a tuple's index; without it, the whole element is replaced. `size` is
+        a side or (height, width), and `resize` scales the shorter side first. The work is done
+        without the GIL. docs/images.md explains each argument.
+        """
+        stage = load_image_stage(
+            field, seed, size=size, crop=crop, resize=resize, scale=scale, ratio=ratio, flip=flip,
+            interpolation=interpolation, mode=mode, layout=layout, dtype=dtype, mean=mean, std=std,
+            exif=exif, draft=draft,
+        )  # fmt: skip
+        return self._then(stage)
 
     def shuffle(
         self, *, seed: int = 0, buffer_size: int | None = None, reshuffle: bool = True
@@ -349,11 +384,18 @@ class Dataset:
             self._default_loader = Loader(self)
         return iter(self._default_loader)
 
-    def head(self, n: int = 5) -> list[Any]:
-        """The first `n` elements of epoch 0. It leaves the epoch alone."""
+    def _preview(self) -> Iterator[Any]:
         # Joining a job would take elements from its other clients.
         graph = tuple(s for s in self._graph if not (isinstance(s, Distribute) and s.is_shared))
-        return list(itertools.islice(first_epoch(graph), _arguments.integer("n", n)))
+        return first_epoch(graph)
+
+    def head(self, n: int = 5) -> list[Any]:
+        """The first `n` elements of epoch 0. It leaves the epoch alone."""
+        return list(itertools.islice(self._preview(), _arguments.integer("n", n)))
+
+    def show(self, n: int = 16) -> Gallery:
+        """In a notebook, a grid of the first `n` pictures of epoch 0, with their labels."""
+        return gallery(self._graph, self._preview(), _arguments.integer("n", n, most=MOST_PICTURES))
 
     def __len__(self) -> int:
         return length_of(self._graph)

@@ -14,7 +14,7 @@ def _printable(text: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
-def _html(text: str) -> str:
+def html_text(text: str) -> str:
     return escape(_printable(text))
 
 
@@ -49,21 +49,21 @@ class Table:
     def _html_row(self, tag: str, row: Sequence[str]) -> str:
         cells = (
             f'<{tag} style="text-align:{"left" if i < self.labels else "right"}">'
-            f"{_html(cell)}</{tag}>"
+            f"{html_text(cell)}</{tag}>"
             for i, cell in enumerate(row)
         )
         return f"<tr>{''.join(cells)}</tr>"
 
     def html(self) -> str:
-        parts = [f"<strong>{_html(self.title)}</strong>"]
+        parts = [f"<strong>{html_text(self.title)}</strong>"]
         if self.summary:
-            parts.append(f": {_html(self.summary)}")
+            parts.append(f": {html_text(self.summary)}")
         if self.rows:
             head = f"<thead>{self._html_row('th', self.header)}</thead>" if self.header else ""
             body = "".join(self._html_row("td", row) for row in self.rows)
             parts.append(f'<table style="margin:0.5em 0">{head}<tbody>{body}</tbody></table>')
         if self.note:
-            parts.append(f"<p>{_html(self.note)}</p>")
+            parts.append(f"<p>{html_text(self.note)}</p>")
         # The classes keep a notebook from setting text between dollar signs as mathematics.
         return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
 

@@ -19,5 +19,6 @@ int sdbs_service_init(PyObject *module);
 
 int sdbs_framer_init(PyObject *module);
 int sdbs_examples_init(PyObject *module);
+int sdbs_add_images(PyObject *module);
 
 #endif

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from sdbs._errors import ShardError
 from sdbs._graph import Graph, Links, bind, subgraph, subgraph_start
+from sdbs._images import advice as pictures
 from sdbs._ops.cache import Cache
 from sdbs._ops.distribute import Distribute
 from sdbs._ops.filter import Filter
@@ -202,6 +203,20 @@ def _no_threads(evidence: Evidence, index: int) -> str | None:
     )
 
 
+def _decoding_in_python(evidence: Evidence, index: int) -> str | None:
+    remedy = pictures.for_python_decoding(evidence.graph[index])
+    # Faster decoding is no help to a stage that mostly waits for storage.
+    mostly_asleep = evidence.asleep[index] > evidence.seconds[index] / 2
+    if not remedy or (mostly_asleep and not evidence.gil_in_use):
+        return None
+    return f"{evidence.graph[index]} is the bottleneck: {remedy}."
+
+
+def _loading_pictures(evidence: Evidence, index: int) -> str | None:
+    remedy = pictures.for_load_image(evidence.up_to(index))
+    return remedy and f"{evidence.graph[index]} is the bottleneck: {remedy}."
+
+
 def _gil(evidence: Evidence, index: int) -> str | None:
     stage = evidence.graph[index]
     if not evidence.holds_gil(index):
@@ -269,12 +284,14 @@ _RULES: tuple[Callable[[Evidence, int], str | None], ...] = (
     _workers,
     _filling_cache,
     _shared_reading,
+    _decoding_in_python,
     _work_done_before,
     _no_threads,
     _gil,
     _own_threads,
     _storage,
     _limited,
+    _loading_pictures,
     _repeated_work,
 )
 

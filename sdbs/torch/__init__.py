@@ -6,5 +6,6 @@ _optional.load("torch", needed_for="sdbs.torch", extra="torch")
 
 from sdbs.torch._dataloader import DataLoader  # noqa: E402
 from sdbs.torch._loader import Loader  # noqa: E402
+from sdbs.torch._normalize import normalize  # noqa: E402
 
-__all__ = ["DataLoader", "Loader"]
+__all__ = ["DataLoader", "Loader", "normalize"]
