@@ -16,6 +16,7 @@
 
 #include "core/base/numbers.h"
 #include "core/base/process.h"
+#include "core/cache/pages.h"
 
 #define ENTRY_BYTES ((int64_t)sizeof(uint64_t))
 
@@ -118,8 +119,8 @@ static int map_file(sdbs_store *store, int file) {
     int64_t slots = (store->read_only ? sdbs_min(bytes, status.st_size) : bytes) / ENTRY_BYTES;
     if (slots == 0)
         return 0;
-    void *index = mmap(NULL, (size_t)(slots * ENTRY_BYTES),
-                       PROT_READ | (store->read_only ? 0 : PROT_WRITE), MAP_SHARED, file, 0);
+    void *index = sdbs_map_file(file, (size_t)(slots * ENTRY_BYTES),
+                                PROT_READ | (store->read_only ? 0 : PROT_WRITE));
     if (index == MAP_FAILED)
         return errno;
     store->index = index;

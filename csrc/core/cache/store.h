@@ -40,7 +40,7 @@ typedef struct sdbs_model {
     uint32_t checksum;
 } sdbs_model;
 
-/* Only store.c and open.c write these fields, but for `news`. */
+/* Only the files of this folder write these fields, but for `news`. */
 typedef struct sdbs_store {
     sdbs_header header;
     sdbs_tier tiers[SDBS_TIERS];
@@ -50,6 +50,7 @@ typedef struct sdbs_store {
     atomic_uint_least64_t *verified; /* a bit for each slot */
     _Atomic(sdbs_model *) model;
     atomic_bool own_model; /* there was no room for it, so other processes' rows cannot be read */
+    atomic_bool on_huge_pages;
     bool read_only;
     bool building;   /* this is the builder: it adds the rows, finishes, and only then reads */
     bool inspecting; /* damage is counted, and neither mended nor raised */

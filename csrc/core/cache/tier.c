@@ -10,6 +10,7 @@
 #include "core/base/lock.h"
 #include "core/base/numbers.h"
 #include "core/cache/memory.h"
+#include "core/cache/pages.h"
 
 /* What is free changes, so it is looked at again after so many bytes. */
 #define GRANT (INT64_C(16) << 20)
@@ -121,7 +122,7 @@ static int map_up_to(sdbs_tier *tier, int64_t size) {
     if (!mapping)
         return ENOMEM;
     int64_t capacity = sdbs_max(SMALLEST_MAPPING, tier->mappings ? 4 * size : size + size / 8);
-    void *bytes = mmap(NULL, (size_t)capacity, PROT_READ, MAP_SHARED, tier->file, 0);
+    void *bytes = sdbs_map_file(tier->file, (size_t)capacity, PROT_READ);
     if (bytes == MAP_FAILED) {
         int failure = errno;
         free(mapping);

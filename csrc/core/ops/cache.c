@@ -5,6 +5,7 @@
 #include "core/base/host.h"
 #include "core/base/numbers.h"
 #include "core/base/wait.h"
+#include "core/cache/pages.h"
 #include "core/run/eval.h"
 
 /* Rows that are looked up together, and so the most computed rows held before they are stored. */
@@ -45,6 +46,10 @@ static sdbs_code measure(sdbs_stage *stage, sdbs_error *error) {
     if (only_hits(stage))
         sdbs_measure_as_source(stage, input->indexed ? input->length : own_of(stage)->length);
     stage->endless = input->indexed && input->endless;
+    if (only_hits(stage) && own_of(stage)->cache) {
+        sdbs_store_use_huge_pages(own_of(stage)->cache->store);
+        sdbs_host_enter();
+    }
     /* What was unsized in a stream is of no concern once the stream is built. */
     if (!input->indexed)
         stage->unsized = !own_of(stage)->cache;
