@@ -8,8 +8,10 @@
 #include "core/base/numbers.h"
 #include "core/base/process.h"
 
-/* So many lookups wait for memory together. */
-#define STRIDE 256
+/* A load is started so many rows before it is needed. */
+#define AHEAD INT64_C(16)
+/* Into the second-level cache, which can wait for more lines at once than the first. */
+#define LOAD_SOON(address) __builtin_prefetch((void *)(address), 0, 2)
 /* Three loads cover every cache line of a record up to this long. Readers stream longer ones. */
 #define LONGEST_REACH 128
 #define WARMTH_SAMPLES 128
@@ -128,46 +130,43 @@ static sdbs_code find_slowly(sdbs_store *store, int64_t slot, const char **recor
     return SDBS_OK;
 }
 
-/* Gives the entries of the rows that are verified, and 0 for the rest. Shuffled rows miss the
- * processor's cache twice, at the entry and at the record, so each load is started for all first.
- */
-static void look_ahead(const sdbs_store *store, const int64_t *positions, int64_t count,
-                       uint64_t *entries) {
-    uintptr_t index = (uintptr_t)store->index, reach = store->reach;
-    for (int64_t i = 0; i < count; i++)
-        __builtin_prefetch((void *)(index + (uintptr_t)(positions[i] + 1) * sizeof *entries));
-    uintptr_t bases[] = {(uintptr_t)store->tiers[SDBS_HOME].bytes,
-                         (uintptr_t)store->tiers[SDBS_SPILL].bytes};
-    for (int64_t i = 0; i < count; i++) {
-        int64_t slot = positions[i] + 1;
-        /* In this order: a bit may be set for the row that has just replaced a damaged one. */
-        bool verified = slot < store->slots && is_verified(store, slot);
-        uint64_t entry = entry_at(store, slot);
-        entries[i] = verified ? entry : 0;
-        if (entry) {
-            uintptr_t record = bases[sdbs_entry_tier(entry)] + (uintptr_t)sdbs_entry_offset(entry);
-            __builtin_prefetch((void *)record);
-            __builtin_prefetch((void *)(record + reach / 2));
-            __builtin_prefetch((void *)(record + reach));
-        }
+/* Starts loading a row's record, and gives its entry if it is verified, or else 0. */
+static inline uint64_t look_ahead(const sdbs_store *store, int64_t slot, uintptr_t reach) {
+    /* In this order: a bit may be set for the row that has just replaced a damaged one. */
+    bool verified = slot < store->slots && is_verified(store, slot);
+    uint64_t entry = entry_at(store, slot);
+    if (entry) {
+        uintptr_t record = (uintptr_t)store->tiers[sdbs_entry_tier(entry)].bytes +
+                           (uintptr_t)sdbs_entry_offset(entry);
+        LOAD_SOON(record);
+        LOAD_SOON(record + reach / 2);
+        LOAD_SOON(record + reach);
     }
+    return verified ? entry : 0;
 }
 
+/* A shuffled row misses the processor's cache twice, at its entry and at its record. So each turn
+ * of the loop starts loading one row's entry and an earlier one's record, and reads a still earlier
+ * one. */
 sdbs_code sdbs_store_find(sdbs_store *store, const int64_t *positions, int64_t count,
                           const char **records, int64_t *found, sdbs_error *error) {
-    for (int64_t first = 0; first < count; first += STRIDE) {
-        uint64_t entries[STRIDE];
-        int64_t size = sdbs_min(STRIDE, count - first);
-        look_ahead(store, positions + first, size, entries);
-        for (int64_t i = 0; i < size; i++) {
-            const char **record = &records[first + i];
-            *record = sdbs_tier_record(&store->tiers[sdbs_entry_tier(entries[i])],
-                                       sdbs_entry_offset(entries[i]));
-            if (!*record && find_slowly(store, positions[first + i] + 1, record, error)) {
-                *found = first + i;
+    uint64_t entries[AHEAD];
+    uintptr_t index = (uintptr_t)store->index, reach = store->reach;
+    for (int64_t i = -2 * AHEAD; i < count; i++) {
+        int64_t near = i + AHEAD, far = near + AHEAD;
+        if (far < count)
+            LOAD_SOON(index + (uintptr_t)(positions[far] + 1) * sizeof *entries);
+        uint64_t *entry = &entries[(uint64_t)i % AHEAD];
+        if (i >= 0) {
+            records[i] =
+                sdbs_tier_record(&store->tiers[sdbs_entry_tier(*entry)], sdbs_entry_offset(*entry));
+            if (!records[i] && find_slowly(store, positions[i] + 1, &records[i], error)) {
+                *found = i;
                 return error->code;
             }
         }
+        if (near >= 0 && near < count)
+            *entry = look_ahead(store, positions[near] + 1, reach);
     }
     unsigned last = count && records[0] ? sdbs_prefix_of(records[0]).bytes - 1 : 0;
     if (last > store->reach && store->reach < LONGEST_REACH)
