@@ -242,8 +242,10 @@ static void test_integers_convert_exactly_or_say_where_not(void) {
         CHECK(misfit == (sdbs_integer_read(to_type, to + 1 + odd * out) == value ? -1 : odd));
         for (int64_t i = 0; i < count; i++)
             CHECK(i == odd || sdbs_integer_read(to_type, to + 1 + i * out) == (count < 100) * i);
-        if ((value < 0 || value >= 100) && value <= INT64_MAX)
-            CHECK(sdbs_integers_find(from + 1, from_type, (int64_t)value, count) == odd);
+        sdbs_integers_count(to + 1, to_type, 1, 0, count);
+        CHECK(sdbs_integers_are_ones(to + 1, to_type, count));
+        to[1 + random_below(&seed, count * out)] ^= 4;
+        CHECK(!sdbs_integers_are_ones(to + 1, to_type, count));
         free(from);
         free(to);
     }

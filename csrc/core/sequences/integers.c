@@ -3,7 +3,6 @@
 #include <string.h>
 
 #define INLINE static inline __attribute__((always_inline))
-#define SEARCH_RUN 64
 
 /* Each loop below is written once. It is inlined with constant types, to be vectorised for each. */
 #define FOR_TYPE(type, constant, statement)                                                        \
@@ -112,24 +111,14 @@ INLINE void count_up(char *to, sdbs_integer type, int64_t first, int64_t step, i
 }
 
 INLINE void count_any(char *to, sdbs_integer type, int64_t first, int64_t step, int64_t count) {
-    FOR_TYPE(type | 1, out, count_up(to, out, first, step, count))
+    FOR_TYPE(type | 1U, out, count_up(to, out, first, step, count))
 }
 
-INLINE int64_t find(const char *from, sdbs_integer type, int64_t value, int64_t count) {
-    char wanted[8];
-    store(wanted, type, 0, value);
-    value = load(wanted, type, 0); /* tells the compiler that narrow lanes will do */
-    int64_t at = 0;
-    for (; at + SEARCH_RUN <= count; at += SEARCH_RUN) {
-        uint8_t found = 0;
-        for (int64_t i = 0; i < SEARCH_RUN; i++)
-            found |= load(from, type, at + i) == value;
-        if (found)
-            break;
-    }
-    while (at < count && load(from, type, at) != value)
-        at++;
-    return at;
+INLINE bool all_ones(const char *from, sdbs_integer type, int64_t count) {
+    int64_t others = 0;
+    for (int64_t i = 0; i < count; i++)
+        others |= load(from, type, i) ^ 1;
+    return !others;
 }
 
 #ifdef __x86_64__
@@ -169,8 +158,7 @@ void sdbs_integers_count(char *to, sdbs_integer type, int64_t first, int64_t ste
         count_any(to, type, first, step, count);
 }
 
-int64_t sdbs_integers_find(const char *from, sdbs_integer type, int64_t value, int64_t count) {
-    if (sdbs_integer_holds(type, value))
-        FOR_TYPE(type, in, return find(from, in, value, count))
-    return count;
+bool sdbs_integers_are_ones(const char *from, sdbs_integer type, int64_t count) {
+    FOR_TYPE(type | 1U, in, return all_ones(from, in, count))
+    return false;
 }

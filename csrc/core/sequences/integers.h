@@ -36,7 +36,6 @@ int64_t sdbs_integers_convert(char *to, sdbs_integer to_type, const char *from,
                               sdbs_integer from_type, int64_t count);
 /* Writes first, first + step and so on. They must fit. */
 void sdbs_integers_count(char *to, sdbs_integer type, int64_t first, int64_t step, int64_t count);
-/* The place of the first `value`, or `count` if there is none. */
-int64_t sdbs_integers_find(const char *from, sdbs_integer type, int64_t value, int64_t count);
+bool sdbs_integers_are_ones(const char *from, sdbs_integer type, int64_t count);
 
 #endif

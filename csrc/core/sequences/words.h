@@ -49,8 +49,8 @@ static inline void sdbs_words_free(sdbs_words *words) {
 
 static inline sdbs_code sdbs_fail_plan(sdbs_error *error) {
     return sdbs_fail(error, SDBS_CORRUPT,
-                     "a stored plan of these documents is damaged: remove the folder that "
-                     "SDBS_PLAN_DIR names, or by default sdbs-plans-* in the temporary folder");
+                     "a stored plan of these documents is damaged: remove the folder plans/ "
+                     "from SDBS_INDEX_DIR, which by default is ~/.cache/sdbs/index");
 }
 
 #endif
