@@ -75,6 +75,17 @@ static sdbs_code begin_pull(sdbs_tap *tap, sdbs_error *error) {
     return code;
 }
 
+static bool was_told_of_failure(const sdbs_feed *input) {
+    return input->end > SDBS_END && !input->error.code;
+}
+
+/* A function that caught the failure would otherwise end the pass early, and quietly. */
+static sdbs_code fail_again(sdbs_error *error) {
+    return sdbs_fail(error, SDBS_INVALID,
+                     "the function of apply() went on after its iterator raised, but no element "
+                     "comes after a failure: to skip bad elements, call ignore_errors() before it");
+}
+
 static sdbs_code pull(sdbs_tap *tap, void **handle, sdbs_error *error) {
     /* Another thread may not nest in the reader's context, but it stops when that does. */
     sdbs_context *outer = tap->context, whole_pass = {.cancelled = &outer->pass->cancelled};
@@ -93,11 +104,9 @@ static sdbs_code pull(sdbs_tap *tap, void **handle, sdbs_error *error) {
             outer->busy += own.busy;
         }
     }
-    if (!sdbs_feed_waiting(tap->input)) {
-        sdbs_code code = sdbs_feed_status(tap->input, &own);
-        /* As with any iterator, a failure is told once, and is then the end. */
-        return error->code ? code : SDBS_END;
-    }
+    if (!sdbs_feed_waiting(tap->input))
+        return was_told_of_failure(tap->input) ? fail_again(error)
+                                               : sdbs_feed_status(tap->input, &own);
     sdbs_row *row = sdbs_feed_pop(tap->input, 1);
     sdbs_host_enter();
     sdbs_code code = tap->host->box(row, handle, error);
@@ -197,7 +206,8 @@ static sdbs_code applier_next(sdbs_cursor *cursor, sdbs_context *context, int64_
     shut_tap(self->tap);
     sdbs_context_charge(context, cursor->reading.stage, out->count - first,
                         start + self->tap->pulled_for);
-    return code;
+    return code == SDBS_END && was_told_of_failure(&self->input) ? fail_again(context->error)
+                                                                 : code;
 }
 
 static void applier_close(sdbs_cursor *cursor) {
