@@ -6,7 +6,7 @@
 #ifndef SDBS_OPS_APPLY_H
 #define SDBS_OPS_APPLY_H
 
-#include "core/rows/table.h"
+#include "core/plan/op.h"
 
 /* Counted by reference, since the user may keep the iterator after its pass has ended. */
 typedef struct sdbs_tap sdbs_tap;

@@ -17,7 +17,7 @@ static sdbs_traits traits(const sdbs_stage *stage) {
     return (sdbs_traits){.randomness = SDBS_RANDOM_EACH_EPOCH,
                          .origins = SDBS_MAKES_ORIGINS,
                          .effort = SDBS_MOVES_ROWS,
-                         .role = SDBS_HOLDS_OUT,
+                         .role = SDBS_NAMES_ROWS,
                          .seed = ((const sample *)stage->own)->seed};
 }
 

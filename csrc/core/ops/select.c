@@ -14,7 +14,7 @@ static sdbs_traits traits(const sdbs_stage *stage) {
     return (sdbs_traits){.randomness = SDBS_NOT_RANDOM,
                          .origins = SDBS_MAKES_ORIGINS,
                          .effort = SDBS_MOVES_ROWS,
-                         .role = SDBS_HOLDS_OUT};
+                         .role = SDBS_NAMES_ROWS};
 }
 
 static sdbs_code measure(sdbs_stage *stage, sdbs_error *error) {
