@@ -35,7 +35,7 @@ static sdbs_traits traits(const sdbs_stage *stage) {
     return (sdbs_traits){.randomness = SDBS_RANDOM_EACH_EPOCH,
                          .origins = SDBS_KEEPS_ORIGINS,
                          .effort = SDBS_MOVES_ROWS,
-                         .role = SDBS_GROUPS_ROWS,
+                         .role = self->lengths.data ? SDBS_NAMES_ROWS : SDBS_GROUPS_ROWS,
                          .seed = self->seed};
 }
 
