@@ -63,14 +63,14 @@ class Mix(Stage):
             return f"{self.inputs:,} datasets, until={self.until!r}"
         return f"{', '.join(f'{share:.3g}' for share in self.shares)}, until={self.until!r}"
 
-    def details(self, graph: Graph) -> list[str]:
-        length = _length(graph)
+    def details(self, graph: Graph, index: int) -> list[str]:
+        length = _length(subgraph(graph, index))
         weights = np.array(self.parts, np.int64)
         used = None if length is None else _core.count_turns(weights, self.seed, length)
         lines = []
-        for number, index in enumerate(input_indices(graph, len(graph) - 1)):
+        for number, last in enumerate(input_indices(graph, index)):
             line = f"mix input {number}: {self.shares[number] * 100:.4g}% of the rows"
-            rows = _length(subgraph(graph, index))
+            rows = _length(subgraph(graph, last))
             if used and rows:
                 line += f", {used[number]:,} used of {rows:,}"
                 line += f", {used[number] / rows:,.2f} repetitions"
