@@ -98,6 +98,7 @@ class Bucket(Stage):
             "kind": "bucket",
             **dict(zip(("max_tokens", "max_rows", "multiple"), self._budget, strict=True)),
             "seed": self.seed,
+            "tidy": fields.with_arrays,
             "pads": partial(fields.bucket_pads, self.pad),
             "streams": self.streams,
             "measures": self._measures,

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from sdbs import _core
 from sdbs._padding import padding_item
 
 IGNORED_LABEL = -100
@@ -74,6 +75,22 @@ def pads_by_name(pad: Any, names: list[Any], arrays: list[Any]) -> dict[Any, Any
             f"give one value per field, as in pad={{{ids[0]!r}: {pad!r}}}"
         )
     return {**pads, **dict.fromkeys(ids, pad)}
+
+
+def with_arrays(element: Any) -> Any:
+    """The same, with a plain array for each leaf that a batch would make an array of."""
+
+    def convert(leaf: Any, field: str) -> Any:
+        if not (isinstance(leaf, list) or (hasattr(leaf, "__array__") and hasattr(leaf, "shape"))):
+            return leaf
+        try:
+            array = np.asarray(leaf)
+        except ValueError:  # a ragged list
+            return leaf
+        is_numbers = array.dtype.kind in "biufc" and (array.size or not isinstance(leaf, list))
+        return array.astype(array.dtype.newbyteorder("="), copy=False) if is_numbers else leaf
+
+    return _core.map_leaves(element, convert)
 
 
 def bucket_pads(pad: Any, element: Any) -> Any:

@@ -65,8 +65,8 @@ def _key(inputs: Graph, own: object, rows: int) -> Key:
 @contextlib.contextmanager
 def _lengths(measuring: Graph) -> Iterator[Iterable[Any]]:
     plan = bind((*measuring, Batch(_MEASURED_AT_ONCE, False, None, None)), running=True)
-    threads, may_grow = build_threads(measuring)
-    chunks = _core.Pass(plan, threads=threads, may_grow=may_grow, buffers=_core.Buffers())
+    threads, adaptive = build_threads(measuring)
+    chunks = _core.Pass(plan, threads=threads, adaptive=adaptive, buffers=_core.Buffers())
     try:
         yield chunks
     finally:

@@ -1,12 +1,14 @@
 """`sdbs.from_tokens` and `sdbs.mix`."""
 
+import itertools
 from collections.abc import Iterable
 from typing import Any, Literal
 
 from numpy.typing import DTypeLike
 
-from sdbs import _paths
+from sdbs import _core, _paths
 from sdbs._dataset import Dataset, check_dataset
+from sdbs._graph import joined
 from sdbs._ops.from_tokens import tokens_stage
 from sdbs._ops.mix import mix_stage
 
@@ -40,8 +42,8 @@ def mix(
     """
     if isinstance(datasets, Dataset | dict | set) or not isinstance(datasets, Iterable):
         raise TypeError("mix takes a list of datasets, as in mix([a, b], [0.7, 0.3])")
-    inputs = list(datasets)
+    inputs = list(itertools.islice(datasets, _core.MAX_GRAPH_STAGES))  # `joined` refuses so many
     for dataset in inputs:
         check_dataset("mix", dataset)
     stage = mix_stage(len(inputs), weights, seed, until)
-    return Dataset((*(each for dataset in inputs for each in dataset._graph), stage))
+    return Dataset(joined([dataset._graph for dataset in inputs], stage))

@@ -1,5 +1,6 @@
 /* Padded batches of rows of similar length. With a plan it is indexed. Without one it is a stream,
  * in which each bucket is yielded when it is full, and the rest at the end, narrowest first. */
+#include "core/base/host.h"
 #include "core/base/sorted.h"
 #include "core/plan/keys.h"
 #include "core/run/calls.h"
@@ -15,6 +16,7 @@
 typedef struct bucket {
     sdbs_budget budget;
     uint64_t seed;
+    void *tidy; /* element -> the same, with arrays in place of tensors and their like */
     void *pads; /* element -> the pad value of each of its fields */
     bool streams;
     bool measures;       /* see lengths.h */
@@ -64,9 +66,16 @@ static sdbs_code measure(sdbs_stage *stage, sdbs_error *error) {
     return SDBS_OK;
 }
 
-/* The longest first axis among its arrays. */
+/* The longest first axis among its arrays. It may replace the row by one that has more of them. */
 static sdbs_code row_length(sdbs_context *context, const sdbs_stage *stage, sdbs_row *row,
                             int64_t position, int64_t *length) {
+    const sdbs_functions *functions = context->plan->functions;
+    if (row->table->layout->has_objects) {
+        sdbs_host_enter();
+        if (functions->map(stage, ((const bucket *)stage->own)->tidy, row, position, 0, context->error) ||
+            functions->tabulate(row, context->error))
+            return context->error->code;
+    }
     const sdbs_layout *layout = row->table->layout;
     *length = -1;
     for (int i = 0; i < layout->column_count; i++) {
@@ -267,7 +276,7 @@ const sdbs_op sdbs_bucket_op = {
                                            SDBS_PARAMETER(INTEGER, sdbs_budget, max_rows),
                                            SDBS_PARAMETER(INTEGER, sdbs_budget, multiple),
                                            SDBS_PARAMETER(SEED, bucket, seed),
-                                           SDBS_PARAMETER(OBJECT, bucket, pads),
+                                           SDBS_PARAMETER(OBJECT, bucket, tidy),SDBS_PARAMETER(OBJECT, bucket, pads),
                                            SDBS_PARAMETER(FLAG, bucket, streams),
                                            SDBS_PARAMETER(FLAG, bucket, measures),
                                            SDBS_PARAMETER(MEMORY, bucket, lengths),
