@@ -25,6 +25,7 @@ class Bucket(Stage):
     changes_count = Count.BY_CONTENT
     keeps_position = False
     files = no_files
+    gathers = True
 
     def __init__(
         self,

@@ -170,6 +170,8 @@ def tokens_stage(files: _paths.Patterns, dtype: Any, window: Any, separator: Any
     return FromTokens(
         tuple(map(os.path.abspath, _paths.expand(files))),
         None if dtype is None else integer_dtype(dtype),
-        None if window is None else _arguments.integer("window", window, 1, _core.MAX_ROW_BYTES // 8),
+        None
+        if window is None
+        else _arguments.integer("window", window, 1, _core.MAX_ROW_BYTES // 8),
         None if separator is None else _arguments.integer("separator", separator),
     )

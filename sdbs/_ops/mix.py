@@ -64,7 +64,7 @@ class Mix(Stage):
         return f"{', '.join(f'{share:.3g}' for share in self.shares)}, until={self.until!r}"
 
     def details(self, graph: Graph, index: int) -> list[str]:
-        length = _length(subgraph(graph, index))
+        length = self.until if isinstance(self.until, int) else _length(subgraph(graph, index))
         weights = np.array(self.parts, np.int64)
         used = None if length is None else _core.count_turns(weights, self.seed, length)
         lines = []

@@ -17,7 +17,9 @@ def numbers(name: str, values: Any, kinds: str, wanted: str) -> NDArray[Any]:
         values = np.arange(values.start, values.stop, values.step)
     array = np.asarray(values) if not np.ma.is_masked(values) else np.empty(())
     if array.ndim != 1 or (array.size and array.dtype.kind not in kinds):
-        raise TypeError(f"{name} must be a list or 1-D array of {wanted}, not {reprlib.repr(values)}")
+        raise TypeError(
+            f"{name} must be a list or 1-D array of {wanted}, not {reprlib.repr(values)}"
+        )
     if array.size and array.dtype.kind == "u" and int(array.max()) >= 2**63:
         raise ValueError(f"{name} must be below 2**63, and {array.max()} is not")
     return array

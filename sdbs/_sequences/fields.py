@@ -100,7 +100,7 @@ def bucket_pads(pad: Any, element: Any) -> Any:
     arrays = [
         name
         for name, value in element.items()
-        if isinstance(value, list | tuple | Mapping) or getattr(value, "ndim", 0)
+        if isinstance(value, list | tuple | Mapping) or getattr(value, "ndim", 0) > 0
     ]
     return pads_by_name(pad, list(element), arrays)
 

@@ -48,7 +48,7 @@ def _load(path: str) -> Words | None:
     try:
         with open(path, "rb") as file:
             size = os.fstat(file.fileno()).st_size
-            words = _core.map_file(file.fileno(), size - size % 8).view(np.int64)
+            words = _core.map_read_only(file.fileno(), size - size % 8).view(np.int64)
     except OSError:
         return None
     if not len(words) or words[-1] != _checksum(words[:-1]):

@@ -16,7 +16,10 @@ from sdbs._errors import CorruptDataError
 _COMPRESSED = (".gz", ".zst", ".bz2", ".xz", ".zip", ".npz")
 # llm.c and nanoGPT's speed runs put 256 int32 before the tokens: a mark, a version and a count.
 _HEADER_BYTES = 1024
-_HEADER_DTYPES = {(20240520, 1): np.dtype("u2"), (20240801, 7): np.dtype("u4")}
+_HEADER_DTYPES: dict[tuple[int, int], np.dtype[Any]] = {
+    (20240520, 1): np.dtype("u2"),
+    (20240801, 7): np.dtype("u4"),
+}
 _SCANNED_AT_ONCE = 1 << 20
 
 
@@ -38,7 +41,7 @@ def _mapped(path: str) -> NDArray[np.uint8]:
     if os.path.exists(path) and not os.path.isfile(path):
         raise ValueError(f"from_tokens maps its files, and {path} is not a regular file")
     with open(path, "rb") as file:
-        return _core.map_file(file.fileno(), os.fstat(file.fileno()).st_size)
+        return _core.map_read_only(file.fileno(), os.fstat(file.fileno()).st_size)
 
 
 def _open_megatron(path: str) -> TokenFile:

@@ -168,7 +168,9 @@ def cut_up(lengths, length):
 
 def best_fit(lengths, length):
     """The same for mode "whole"."""
-    full = [[(d, i - length, i)] for d, n in enumerate(lengths) for i in range(length, n + 1, length)]
+    full = [
+        [(d, i - length, i)] for d, n in enumerate(lengths) for i in range(length, n + 1, length)
+    ]
     rests = [(d, n - n % length, n) for d, n in enumerate(lengths) if n % length]
     rows, rooms = [], []  # a room is (tokens, since when, row)
     for now, rest in enumerate(sorted(rests, key=lambda rest: rest[1] - rest[2])):

@@ -15,8 +15,9 @@ each_thread_count = pytest.mark.parametrize("threads", [0, 2])
 
 def test_it_sees_each_epoch_and_repetition():
     rows = sdbs.range(50).shuffle().random_map(lambda n, rng: n + rng.random())
-    plainly, applied = rows.repeat(2).loader(), rows.apply(iter).repeat(2).loader()
+    plainly, applied = rows.loader(), rows.apply(iter).loader()
     assert [list(applied) for _ in range(2)] == [list(plainly) for _ in range(2)]
+    assert len(set(rows.apply(iter).repeat(3))) == 150
 
 
 def test_it_may_return_any_iterable_and_stop_early():
@@ -80,7 +81,9 @@ def test_an_abandoned_pass_closes_the_generator_and_its_iterator(threads):
 def test_a_failure_before_it_arrives_as_itself(threads):
     seen = []
     with pytest.raises(ZeroDivisionError):
-        seen.extend(sdbs.range(9).map(lambda n: 6 // int(3 - n)).apply(iter).loader(threads=threads))
+        seen.extend(
+            sdbs.range(9).map(lambda n: 6 // int(3 - n)).apply(iter).loader(threads=threads)
+        )
     assert seen == [2, 3, 6]
 
 
@@ -111,7 +114,11 @@ def test_stats_count_the_stages_before_it():
 
 @pytest.mark.parametrize(
     ("fn", "complaint"),
-    [(lambda rows: None, "returned None"), (lambda rows: sdbs.range(2), "a dataset"), (3, "function")],
+    [
+        (lambda rows: None, "returned None"),
+        (lambda rows: sdbs.range(2), "a dataset"),
+        (3, "function"),
+    ],
 )
 def test_refusals_name_the_cause(fn, complaint):
     with pytest.raises(TypeError, match=complaint):

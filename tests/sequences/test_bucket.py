@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from support import require
 
 import sdbs
 
@@ -67,6 +68,12 @@ def test_rows_of_unlike_types_are_padded_to_the_multiple_too(rows):
     assert sorted(batch.tolist()) == sorted([*row, 0, 0, 0, 0][:4] for row in rows)
 
 
+def test_tensors_count_as_arrays():
+    torch = require("torch")
+    ds = sdbs.from_sequence([(torch.ones(n), ["word"] * 30) for n in (3, 9)]).bucket(16)
+    assert sorted(audio.shape for audio, _ in ds) == [(1, 8), (1, 16)]
+
+
 def test_lengths_group_what_is_not_yet_loaded():
     frames, loaded = np.arange(1, 41), []
 
@@ -78,7 +85,9 @@ def test_lengths_group_what_is_not_yet_loaded():
     assert (len(ds), loaded) == (2 + 3 + 5 + 5, [])
     shares = [list(ds.auto_shard(3, rank)) for rank in range(3)]
     assert sorted(loaded) == list(range(40))
-    assert {batch.shape[1:] for share in shares for batch in share} == {(n, 3) for n in (10, 20, 30, 40)}
+    assert {batch.shape[1:] for share in shares for batch in share} == {
+        (n, 3) for n in (10, 20, 30, 40)
+    }
 
 
 def test_lengths_may_group_what_has_no_array():
@@ -111,7 +120,8 @@ def test_a_row_that_has_grown_never_breaks_the_budget():
 
 
 @pytest.mark.parametrize(
-    "change", [{"max_tokens": 32}, {"lengths": [2, 1]}, {"max_rows": 1}, {"multiple": 4}, {"seed": 1}]
+    "change",
+    [{"max_tokens": 32}, {"lengths": [2, 1]}, {"max_rows": 1}, {"multiple": 4}, {"seed": 1}],
 )
 def test_a_state_of_other_buckets_is_refused(change):
     rows, usual = sdbs.from_sequence([[1], [1, 2]]), {"max_tokens": 16, "lengths": [1, 2]}

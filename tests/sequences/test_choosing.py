@@ -47,7 +47,7 @@ def test_sample_follows_the_weights_anew_in_each_epoch():
 
 
 def test_the_draws_never_change():
-    assert plain(list(TEN.sample(range(10), seed=3))) == PINNED
+    assert plain(list(TEN.sample(range(10), seed=3))) == [16, 16, 14, 15, 18, 18, 13, 18, 17, 18]
 
 
 @pytest.mark.parametrize(
@@ -69,6 +69,10 @@ def test_files_are_chosen_before_they_are_dealt(tmp_path):
         (tmp_path / name).write_text(name)
     lines = sdbs.read_lines(sdbs.from_files(tmp_path / "*").select([3, 0, 1]))
     assert [list(lines.auto_shard(2, i, policy="file")) for i in range(2)] == [["d", "b"], ["a"]]
+    records = sdbs.read_lines(tmp_path / "*").cache().select([1, 0])
+    assert [list(records.auto_shard(2, i, policy="file_or_data")) for i in (0, 1)] == [["b"], ["a"]]
+    with pytest.raises(sdbs.ShardError, match="goes by positions"):
+        records.auto_shard(2, 0, policy="file")
 
 
 @pytest.mark.parametrize(

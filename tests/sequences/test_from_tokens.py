@@ -203,5 +203,5 @@ def test_refusals_name_the_cause(tmp_path, monkeypatch, files, arguments, error,
 
 
 def test_a_url_is_refused_before_it_is_opened():
-    with pytest.raises(ValueError, match="copy memory://a.idx to this machine"):
+    with pytest.raises(ValueError, match=r"copy memory://a.idx to this machine"):
         sdbs.from_tokens("memory://a.idx")

@@ -4,14 +4,15 @@ import json
 import random
 
 import pytest
-from model import Node, build, deal, expected, is_indexed, plain, random_node
-from model.registry import count
+from model import OPERATIONS, Node, build, deal, expected, is_indexed, plain, random_node
 
 import sdbs
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore:.*(leaks into|unequal again|input of zip|every rank)"),
-    pytest.mark.parametrize("name", ["tokens", "mix", "pack", "bucket", "select", "sample", "apply"]),
+    pytest.mark.parametrize(
+        "name", ["tokens", "mix", "pack", "bucket", "select", "sample", "apply"]
+    ),
 ]
 
 
@@ -57,7 +58,7 @@ def test_a_cache_keeps_the_rows_and_their_draws_or_is_refused(name):
         with pytest.raises(ValueError, match=f"after {name}.* would freeze"):
             build(nodes(name, "cache", 1)[0]).cache()
         return
-    for node in nodes(name, "cache", 5, lambda node: not count(node, "varies")):
+    for node in nodes(name, "cache", 5, lambda node: OPERATIONS["cache"].draw(None, node) == ()):
         drawn = Node("random_map", (0,), (Node("cache", (), (node,)),))
         loader = build(drawn).loader()
         assert [plain(list(loader)) for _ in range(2)] == [expected(drawn, e) for e in range(2)]

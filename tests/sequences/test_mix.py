@@ -25,7 +25,7 @@ def everything(ds):
 
 def test_the_order_never_changes():
     ds = sdbs.mix([sdbs.range(100), sdbs.range(100, 200)], [0.7, 0.3], seed=1)
-    assert (len(ds), plain(ds.head(12))) == PINNED
+    assert (len(ds), plain(ds.head(12))) == (147, [100, 101, 102, 0, 103, 1, 2, 3, 104, 4, 5, 105])
 
 
 @pytest.mark.parametrize("position", [0, 128 * 10**9, 2**61])
@@ -63,7 +63,9 @@ def test_every_rank_sees_the_mix(ranks):
 def test_where_it_ends(kind, lengths):
     inputs, weights = [kind(ds) for ds in numbered(lengths)], [3, 2, 1]
     endless = plain(sdbs.mix(inputs, weights, until=None).head(4000))
-    first, whole, some = (plain(list(sdbs.mix(inputs, weights, until=u))) for u in ("first", "all", 77))
+    first, whole, some = (
+        plain(list(sdbs.mix(inputs, weights, until=u))) for u in ("first", "all", 77)
+    )
     assert (first, whole, some) == (endless[: len(first)], endless[: len(whole)], endless[:77])
     assert len(set(first)) == len(first)
     assert endless[len(first)] in first
@@ -97,7 +99,7 @@ def test_an_input_of_weight_zero_is_never_read_and_ends_nothing(until, unread):
     "empty", [sdbs.range(0), as_stream(sdbs.range(0)), sdbs.from_sequence([[]]).pack(4)]
 )
 def test_an_empty_input_is_refused(until, empty):
-    with pytest.raises(ValueError, match="input 1 of mix, .* is empty.*the weight 0"):
+    with pytest.raises(ValueError, match=r"input 1 of mix, .* is empty.*the weight 0"):
         sdbs.mix([sdbs.range(200), empty], until=until).head(300)
 
 
@@ -174,7 +176,11 @@ def test_printing_fills_no_cache():
         ({"until": "last"}, ValueError, "until must be one of"),
         ({"until": 1e6}, TypeError, "until must be an integer"),
         ({"until": -1}, ValueError, "at least 0"),
-        ({"datasets": numbered([5, 10**14]), "weights": [1, 1e-9], "until": "all"}, ValueError, "limit"),
+        (
+            {"datasets": numbered([5, 10**14]), "weights": [1, 1e-9], "until": "all"},
+            ValueError,
+            "limit",
+        ),
     ],
 )
 def test_refusals_name_the_cause(arguments, error, complaint):

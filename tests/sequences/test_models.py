@@ -34,9 +34,13 @@ def test_a_packed_row_has_the_logits_and_loss_of_its_pieces_alone(family, mode):
     for start, stop in itertools.pairwise(sdbs.cu_seqlens(batch).tolist()):
         piece = ids[None, start:stop]
         alone = model(piece).logits[0]
-        torch.testing.assert_close(together.logits.flatten(0, 1)[start:stop], alone, atol=1e-4, rtol=0)
+        torch.testing.assert_close(
+            together.logits.flatten(0, 1)[start:stop], alone, atol=1e-4, rtol=0
+        )
         if piece.all():  # it is not padding
-            loss += torch.nn.functional.cross_entropy(alone[:-1], piece[0, 1:], reduction="sum").item()
+            loss += torch.nn.functional.cross_entropy(
+                alone[:-1], piece[0, 1:], reduction="sum"
+            ).item()
             predicted += stop - start - 1
     assert together.loss.item() == pytest.approx(loss / predicted, abs=1e-4)
 

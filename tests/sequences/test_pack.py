@@ -98,8 +98,16 @@ def test_fields_are_packed_alike(source):
 def test_documents_come_in_any_form():
     torch = require("torch")
     ids = np.array([1, 2, 3])
-    forms = [ids.astype(">i4"), np.repeat(ids, 2)[::2], torch.tensor(ids), list(ids), ids.astype("u8")]
-    forms += [{"attention_mask": np.ones(3, kind), "input_ids": ids} for kind in (bool, float, "i1")]
+    forms = [
+        ids.astype(">i4"),
+        np.repeat(ids, 2)[::2],
+        torch.tensor(ids),
+        list(ids),
+        ids.astype("u8"),
+    ]
+    forms += [
+        {"attention_mask": np.ones(3, kind), "input_ids": ids} for kind in (bool, float, "i1")
+    ]
     (row,) = sdbs.from_sequence(forms).pack(24, add=())
     assert lists([row]) == [{"input_ids": [1, 2, 3] * 8}]
     table = sdbs.from_arrays(np.asfortranarray([[1, 2], [3, 4]])).pack(4)
@@ -111,7 +119,11 @@ def test_the_order_of_fields_and_their_kinds():
     documents = [fields, dict(reversed(fields.items()))]
     (row,) = sdbs.from_sequence(documents).pack(5, pad={"b": True, "h": -0.5}, add=())
     assert lists([row]) == [
-        {"input_ids": [1, 2, 1, 2, 0], "b": [True, False, True, False, True], "h": [-1, 2, -1, 2, -0.5]}
+        {
+            "input_ids": [1, 2, 1, 2, 0],
+            "b": [True, False, True, False, True],
+            "h": [-1, 2, -1, 2, -0.5],
+        }
     ]
     assert (row["b"].dtype, row["h"].dtype) == (bool, np.float16)
 
@@ -141,7 +153,12 @@ def test_an_id_that_does_not_fit_is_named_after_the_rows_before_it(source, value
         ({"input_ids": [1], "id": 3}, {}, TypeError, "field 'id' is 3"),
         ({"input_ids": [1], "m": None}, {}, TypeError, "field 'm' is None"),
         ({"input_ids": [1], "meta": {"a": [1]}}, {}, TypeError, "field 'meta'"),
-        ({"input_ids": [1], "labels": [1, 2]}, {}, ValueError, "'input_ids' has 1 and 'labels' has 2"),
+        (
+            {"input_ids": [1], "labels": [1, 2]},
+            {},
+            ValueError,
+            "'input_ids' has 1 and 'labels' has 2",
+        ),
         ({"input_ids": [1, 0], "attention_mask": [1, 0]}, {}, ValueError, "without padding"),
         ({"input_ids": [1], "position_ids": [0]}, {}, ValueError, "has position_ids already"),
         ({"ids": [1]}, {"separator": 1}, ValueError, "named input_ids to add a separator"),
@@ -160,7 +177,7 @@ def test_a_bad_document_is_refused_by_name(kind, document, arguments, error, com
 @pytest.mark.parametrize("kind", [sdbs.from_sequence, streamed])
 def test_every_document_needs_the_same_fields(kind):
     documents = [{"input_ids": [1] * 4}, {"input_ids": [1] * 4, "labels": [1] * 4}]
-    with pytest.raises(ValueError, match="same fields.*'labels'"):
+    with pytest.raises(ValueError, match=r"same fields.*'labels'"):
         list(kind(documents).pack(4))
 
 
@@ -197,7 +214,7 @@ def test_what_is_indexed(tmp_path):
 
 def test_a_stream_warns_that_every_rank_repeats_its_work():
     stream = streamed([[1, 2]]).pack(4)
-    with pytest.warns(UserWarning, match="every rank.*cache"):
+    with pytest.warns(UserWarning, match=r"every rank.*cache"):
         stream.batch(2).auto_shard(2, 0)
     with warnings.catch_warnings():
         warnings.simplefilter("error")
@@ -259,7 +276,7 @@ def test_cu_seqlens(add):
     bounds = sdbs.cu_seqlens(rows.batch(3)[0])
     assert (bounds.tolist(), bounds.dtype) == ([0, 1, 2, 4, 8, 10, 11, 12], np.int32)
     assert sdbs.cu_seqlens(rows[1]).tolist() == [0, 4]
-    with pytest.raises(ValueError, match="segment_ids or position_ids, not .'input_ids'"):
+    with pytest.raises(ValueError, match=r"segment_ids or position_ids, not .'input_ids'"):
         sdbs.cu_seqlens({"input_ids": bounds})
 
 

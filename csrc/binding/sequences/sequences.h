@@ -10,9 +10,9 @@ int sdbs_add_tap(PyObject *module);
 
 /* An array of `count` items over memory that `owner` keeps. Steals `owner`, which may be NULL. */
 static inline PyObject *sdbs_array_over(PyObject *owner, void *data, npy_intp count, int type) {
-    PyObject *array =
-        owner ? PyArray_New(&PyArray_Type, 1, &count, type, NULL, data, 0, NPY_ARRAY_CARRAY_RO, NULL)
-              : NULL;
+    PyObject *array = owner ? PyArray_New(&PyArray_Type, 1, &count, type, NULL, data, 0,
+                                          NPY_ARRAY_CARRAY_RO, NULL)
+                            : NULL;
     if (!array)
         Py_XDECREF(owner);
     else if (PyArray_SetBaseObject((PyArrayObject *)array, owner) < 0)

@@ -12,7 +12,7 @@ static void unmap(PyObject *capsule) {
 }
 
 /* Python's own mmap keeps a file descriptor for each, and a corpus may be thousands of files. */
-static PyObject *map_file(PyObject *Py_UNUSED(module), PyObject *arguments) {
+static PyObject *map_read_only(PyObject *Py_UNUSED(module), PyObject *arguments) {
     int file;
     Py_ssize_t size;
     if (!PyArg_ParseTuple(arguments, "in", &file, &size))
@@ -105,7 +105,7 @@ static PyObject *token_files(PyObject *Py_UNUSED(module), PyObject *arguments) {
 }
 
 int sdbs_add_token_files(PyObject *module) {
-    static PyMethodDef functions[] = {{"map_file", map_file, METH_VARARGS, NULL},
+    static PyMethodDef functions[] = {{"map_read_only", map_read_only, METH_VARARGS, NULL},
                                       {"describe_megatron", describe_megatron, METH_VARARGS, NULL},
                                       {"token_files", token_files, METH_VARARGS, NULL},
                                       {0}};

@@ -46,14 +46,15 @@ static sdbs_code check_ends(const sdbs_megatron *index, sdbs_error *error) {
                          (long long)index->sequences);
     if (last >= 0 && word(index->offsets, 0) != 0)
         return fail_offsets(index, 0, error);
-    if (last >= 0 && (word(index->offsets, last) < 0 || bytes_of(index, last) < 0 ||
-                      __builtin_add_overflow(word(index->offsets, last), bytes_of(index, last),
-                                             &end)))
+    if (last >= 0 &&
+        (word(index->offsets, last) < 0 || bytes_of(index, last) < 0 ||
+         __builtin_add_overflow(word(index->offsets, last), bytes_of(index, last), &end)))
         return fail_offsets(index, last, error);
     if (end == index->data_bytes)
         return SDBS_OK;
-    return sdbs_fail(error, SDBS_CORRUPT, "%s describes %lld bytes of tokens, but its .bin has %lld: %s",
-                     index->path, (long long)end, (long long)index->data_bytes,
+    return sdbs_fail(error, SDBS_CORRUPT,
+                     "%s describes %lld bytes of tokens, but its .bin has %lld: %s", index->path,
+                     (long long)end, (long long)index->data_bytes,
                      end > index->data_bytes
                          ? "the .bin is shorter, so it was cut off or is still being written"
                          : "they are not a pair, or the index's byte offsets have overflowed");

@@ -31,7 +31,8 @@ sdbs_code sdbs_megatron_open(sdbs_megatron *index, const char *path, sdbs_bytes 
 sdbs_code sdbs_megatron_find(const sdbs_megatron *index, int64_t document, int64_t *start,
                              int64_t *stop, sdbs_error *error);
 
-/* Starts loading what finding a document will read, if each document is one sequence, as is usual. */
+/* Starts loading what finding a document will read, if each document is one sequence, as is usual.
+ */
 static inline void sdbs_megatron_prefetch(const sdbs_megatron *index, int64_t document) {
     __builtin_prefetch(index->firsts + document * 8);
     if (document < index->sequences) {

@@ -72,7 +72,8 @@ static sdbs_code row_length(sdbs_context *context, const sdbs_stage *stage, sdbs
     const sdbs_functions *functions = context->plan->functions;
     if (row->table->layout->has_objects) {
         sdbs_host_enter();
-        if (functions->map(stage, ((const bucket *)stage->own)->tidy, row, position, 0, context->error) ||
+        if (functions->map(stage, ((const bucket *)stage->own)->tidy, row, position, 0,
+                           context->error) ||
             functions->tabulate(row, context->error))
             return context->error->code;
     }
@@ -276,7 +277,8 @@ const sdbs_op sdbs_bucket_op = {
                                            SDBS_PARAMETER(INTEGER, sdbs_budget, max_rows),
                                            SDBS_PARAMETER(INTEGER, sdbs_budget, multiple),
                                            SDBS_PARAMETER(SEED, bucket, seed),
-                                           SDBS_PARAMETER(OBJECT, bucket, tidy),SDBS_PARAMETER(OBJECT, bucket, pads),
+                                           SDBS_PARAMETER(OBJECT, bucket, tidy),
+                                           SDBS_PARAMETER(OBJECT, bucket, pads),
                                            SDBS_PARAMETER(FLAG, bucket, streams),
                                            SDBS_PARAMETER(FLAG, bucket, measures),
                                            SDBS_PARAMETER(MEMORY, bucket, lengths),

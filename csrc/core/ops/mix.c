@@ -113,7 +113,8 @@ static sdbs_code eval(sdbs_context *context, const sdbs_stage *stage, uint64_t e
     sdbs_code code = SDBS_OK;
     if (self->large_rows && out->landing) {
         for (int64_t i = 0; i < count && !code; i++)
-            code = sdbs_eval(context, picks[i].input, picks[i].epoch_key, &picks[i].position, 1, out);
+            code =
+                sdbs_eval(context, picks[i].input, picks[i].epoch_key, &picks[i].position, 1, out);
     } else {
         code = sdbs_eval_picks(context, picks, count, out);
     }

@@ -28,7 +28,8 @@ static inline sdbs_answer *sdbs_answers_find(sdbs_answers *answers, const sdbs_l
     return answer;
 }
 
-/* Makes an answer of `bytes` from function(element), for a row that has columns. Add it or free it. */
+/* Makes an answer of `bytes` from function(element), for a row that has columns. Add it or free it.
+ */
 sdbs_code sdbs_answer_ask(sdbs_context *context, const sdbs_stage *stage, void *function,
                           const sdbs_row *row, int64_t position, size_t bytes,
                           sdbs_answer **answer);

@@ -16,7 +16,8 @@ typedef struct sdbs_budget {
     int64_t max_tokens, max_rows, multiple;
 } sdbs_budget;
 
-/* Which bucket a row of `length` is in: its width in multiples, from 1. `position` is for errors. */
+/* Which bucket a row of `length` is in: its width in multiples, from 1. `position` is for errors.
+ */
 sdbs_code sdbs_bucket_of(const sdbs_budget *budget, int64_t length, int64_t position,
                          int64_t *bucket, sdbs_error *error);
 

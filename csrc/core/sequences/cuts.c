@@ -32,8 +32,8 @@ sdbs_code sdbs_cuts_plan(sdbs_words *lengths, sdbs_error *error) {
 }
 
 sdbs_code sdbs_cuts_open(sdbs_cuts *cuts, const int64_t *words, int64_t count, sdbs_error *error) {
-    if (!sdbs_words_ending(words, count, &cuts->size, sizeof cuts->size) ||
-        cuts->size.shift > 61 || cuts->size.tokens >> 61 || cuts->size.documents > count ||
+    if (!sdbs_words_ending(words, count, &cuts->size, sizeof cuts->size) || cuts->size.shift > 61 ||
+        cuts->size.tokens >> 61 || cuts->size.documents > count ||
         cuts->size.documents + mark_count(cuts) + 3 != count)
         return sdbs_fail_plan(error);
     cuts->ends = words;

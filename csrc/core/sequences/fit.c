@@ -187,8 +187,8 @@ sdbs_code sdbs_fit_plan(sdbs_words *lengths, int64_t length, sdbs_error *error) 
 sdbs_code sdbs_fit_open(sdbs_fit *fit, const int64_t *words, int64_t count, sdbs_error *error) {
     if (!sdbs_words_ending(words, count, &fit->size, sizeof fit->size))
         return sdbs_fail_plan(error);
-    int64_t longs = fit->size.rests, part[] = {longs, fit->size.long_documents, fit->size.steps,
-                                               fit->size.runs};
+    int64_t longs = fit->size.rests,
+            part[] = {longs, fit->size.long_documents, fit->size.steps, fit->size.runs};
     for (int i = 0; i < 4; i++) {
         if (part[i] > count)
             return sdbs_fail_plan(error);

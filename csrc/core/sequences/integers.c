@@ -110,9 +110,8 @@ INLINE void count_up(char *to, sdbs_integer type, int64_t first, int64_t step, i
         store(to, type, i, first);
 }
 
-INLINE void count_any(char *to, sdbs_integer type, int64_t first, int64_t step, int64_t count) {
-    FOR_TYPE(type | 1U, out, count_up(to, out, first, step, count))
-}
+INLINE void count_any(char *to, sdbs_integer type, int64_t first, int64_t step, int64_t count){
+    FOR_TYPE(type | 1U, out, count_up(to, out, first, step, count))}
 
 INLINE bool all_ones(const char *from, sdbs_integer type, int64_t count) {
     int64_t others = 0;

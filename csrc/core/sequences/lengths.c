@@ -30,7 +30,8 @@ static void prefetch_end(const sdbs_row *row) {
     sdbs_cell cell = sdbs_cell_of(row, 0);
     if (cell.data)
         __builtin_prefetch(cell.data - 1 +
-                           cell.length * (cell.narrow_bytes ? cell.narrow_bytes : type->item_bytes));
+                           cell.length *
+                               (cell.narrow_bytes ? cell.narrow_bytes : type->item_bytes));
 }
 
 sdbs_code sdbs_eval_lengths(sdbs_context *context, const sdbs_stage *stage, uint64_t epoch_key,
