@@ -24,6 +24,8 @@ from sdbs._readers import read_jsonl, read_lines, read_parquet, read_tar, read_t
 from sdbs._readers.example import parse_example
 from sdbs._running.loader import Loader
 from sdbs._running.stats import LoaderStats, StageStats
+from sdbs._sequences.bounds import cu_seqlens
+from sdbs._sequences.sources import from_tokens, mix
 from sdbs._sources import (
     concatenate,
     from_arrays,
@@ -72,11 +74,14 @@ __all__ = [
     "batched",
     "concatenate",
     "connect",
+    "cu_seqlens",
     "from_arrays",
     "from_files",
     "from_generator",
     "from_image_folder",
     "from_sequence",
+    "from_tokens",
+    "mix",
     "parse_example",
     "range",
     "read_jsonl",

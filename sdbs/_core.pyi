@@ -1,6 +1,9 @@
 from collections.abc import Callable, Iterable
 from typing import Any, Final, TypeAlias, TypedDict, final, type_check_only
 
+import numpy as np
+from numpy.typing import NDArray
+
 MAX_NESTING: Final[int]
 MAX_GRAPH_STAGES: int
 MAX_STAGES: Final[int]
@@ -54,6 +57,7 @@ class _CacheFacts(TypedDict):
     in_memory: bool
     indexed: bool
     building: bool  # by this store
+    identity: int
 
 # See csrc/core/cache/store.h.
 @final
@@ -286,3 +290,18 @@ class Queue:
     def close(self) -> None: ...
     def room(self) -> tuple[int, int]: ...
     def stats(self) -> tuple[dict[str, int], list[tuple[int, int]], Any, Any]: ...
+
+# See csrc/binding/sequences/.
+MAX_PACK_LENGTH: Final[int]
+TAP_HOST: Final[object]
+
+def plan_packing(lengths: Iterable[Any], length: int, whole: bool, /) -> NDArray[np.int64]: ...
+def plan_buckets(
+    lengths: Iterable[Any], max_tokens: int, max_rows: int, multiple: int, /
+) -> NDArray[np.int64]: ...
+def count_turns(weights: NDArray[np.int64], seed: int, length: int, /) -> list[int]: ...
+def map_read_only(file: int, size: int, /) -> NDArray[np.uint8]: ...
+def describe_megatron(
+    path: bytes, index: NDArray[np.uint8], data_bytes: int, /
+) -> tuple[str, int, int]: ...
+def token_files(files: tuple[Any, ...], item_bytes: int, is_signed: bool, /) -> object: ...

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from sdbs import _arguments, _pitfalls
 from sdbs._cache.stats import CacheStats
@@ -25,8 +26,10 @@ from sdbs._graph import (
     shown_names,
 )
 from sdbs._images.gallery import MOST_PICTURES, Gallery, gallery
+from sdbs._ops.apply import Apply
 from sdbs._ops.auto_shard import AutoShard
 from sdbs._ops.batch import Batch
+from sdbs._ops.bucket import bucket_stage
 from sdbs._ops.cache import cache_stage, nearest_stats
 from sdbs._ops.concatenate import Concatenate
 from sdbs._ops.distribute import Distribute
@@ -34,9 +37,12 @@ from sdbs._ops.filter import Filter
 from sdbs._ops.flat_map import FlatMap
 from sdbs._ops.load_image import load_image_stage
 from sdbs._ops.map import Map
+from sdbs._ops.pack import pack_stage
 from sdbs._ops.random_map import RandomMap
 from sdbs._ops.read_files import ReadFiles
 from sdbs._ops.repeat import Repeat
+from sdbs._ops.sample import sample_stage
+from sdbs._ops.select import select_stage
 from sdbs._ops.shard import Shard
 from sdbs._ops.shard_hint import ShardHint
 from sdbs._ops.shuffle import Shuffle
@@ -68,6 +74,10 @@ def _check_one_order(graph: Graph, op: str) -> None:
             f"{distributed} gives each rank another order, so shares of it would overlap: "
             f"call {op}() before distribute(), or cache() the source to fix its order"
         )
+
+
+def _details(graph: Graph) -> list[str]:
+    return [line for index, stage in enumerate(graph) for line in stage.details(graph, index)]
 
 
 def check_dataset(name: str, value: Any) -> None:
@@ -205,6 +215,64 @@ class Dataset:
                 raise ValueError("collate replaces stacking, so it cannot be given with pad")
         return self._then(Batch(size, drop_remainder, _arguments.pad(pad), collate))
 
+    def pack(
+        self,
+        length: int,
+        *,
+        mode: Literal["split", "whole"] = "split",
+        separator: int | None = None,
+        pad: Any = 0,
+        add: Iterable[str] = ("position_ids", "segment_ids"),
+        dtype: DTypeLike = np.int64,
+    ) -> "Dataset":
+        """Pack documents (arrays of ids, or dicts of such fields) into dicts of rows of `length`.
+
+        "split" joins them and cuts every `length`; "whole" cuts only a document longer than that.
+        `separator` ends each. `add` may also name "labels". It is indexed after `from_tokens`,
+        `cache()` or a list, so shuffle after it; anything else is packed as a stream.
+
+        A `transformers` model keeps the documents apart only if it gets `position_ids`, no
+        `attention_mask`, and `use_cache=False`.
+        """
+        return self._then(pack_stage(self._graph, length, mode, separator, pad, add, dtype))
+
+    def bucket(
+        self,
+        max_tokens: int,
+        *,
+        lengths: ArrayLike | None = None,
+        max_rows: int | None = None,
+        multiple: int = 8,
+        pad: Any = 0,
+        seed: int = 0,
+    ) -> "Dataset":
+        """Make shuffled, padded batches of similar lengths, of at most `max_tokens` with padding.
+
+        Rows are grouped by their longest array, rounded up to `multiple`. It is indexed when
+        `pack` would be, or given each row's length in `lengths`.
+        """
+        how = max_tokens, lengths, max_rows, multiple, pad, seed
+        return self._then(bucket_stage(self._graph, *how))
+
+    def select(self, indices: ArrayLike) -> "Dataset":
+        """Keep the elements at `indices`, in that order, or those where a boolean array is true."""
+        return self._then(select_stage(self._graph, indices))
+
+    def sample(self, weights: ArrayLike, n: int | None = None, *, seed: int = 0) -> "Dataset":
+        """Draw `n` elements (by default as many as there are) with replacement, anew each epoch.
+
+        `weights` has a number for each element.
+        """
+        return self._then(sample_stage(self._graph, weights, n, seed))
+
+    def apply(self, fn: Callable[[Iterator[Any]], Iterable[Any]]) -> "Dataset":
+        """Yield what `fn(iterator)` yields, for a step with state. A stream.
+
+        It is called once per pass, and runs on one thread.
+        """
+        _arguments.function("fn", fn)
+        return self._then(Apply(fn))
+
     def take(self, n: int) -> "Dataset":
         """Keep the first `n` elements."""
         return self._then(Take(_arguments.integer("n", n)))
@@ -328,6 +396,8 @@ class Dataset:
             num_shards, index = _shard_numbers(num_shards, index)
         if policy != "off":
             _check_one_order(self._graph, "auto_shard")
+        if policy == "data" and num_shards != 1:
+            _pitfalls.check_repeated_work(self._graph)
         graph = (*self._graph, AutoShard(num_shards, index, policy, remainder))
         if sum(share.discovered for share in resolve(graph, discover=False).shares) > 1 and (
             num_shards is None and policy != "off"
@@ -434,9 +504,10 @@ class Dataset:
 
     def __repr__(self) -> str:
         kind, graph = self._summary()
-        return f"<sdbs.Dataset ({kind}): {label(graph)}>"
+        return "\n  ".join([f"<sdbs.Dataset ({kind}): {label(graph)}>", *_details(graph)])
 
     def _repr_html_(self) -> str:
         kind, graph = self._summary()
         rows = [("" if at is None else str(at + 1), name) for at, name in shown_names(graph)]
+        rows += [("", line) for line in _details(graph)]
         return Table("sdbs.Dataset", kind, rows=rows, labels=2).html()

@@ -4,7 +4,7 @@ import itertools
 import warnings
 from collections.abc import Sequence
 
-from sdbs._graph import Graph, disordered_by, reordered_by
+from sdbs._graph import Graph, contexts, disordered_by, reordered_by
 from sdbs._ops.auto_shard import AutoShard
 from sdbs._ops.stage import Stage, Varies
 
@@ -33,6 +33,18 @@ def check_equal_steps(graph: Graph, stage: Stage, stacklevel: int) -> None:
             f"its remainder: {stage.op} first, and then auto_shard",
             stacklevel=stacklevel + 1,
         )
+
+
+def check_repeated_work(graph: Graph) -> None:
+    """For `auto_shard` under policy "data"."""
+    for stage, context in contexts(graph, running=False):
+        if stage.repeated_by_ranks and not any(s.binds_inputs_itself for s in context.later()):
+            warnings.warn(
+                f"{stage.op}() of a stream makes every rank repeat all the work up to it, and "
+                f"resume by replaying it: call cache() just before {stage.op}(), and shuffle after",
+                stacklevel=3,
+            )
+            return
 
 
 def _seeds_of_reshuffles(graph: Graph) -> set[int]:

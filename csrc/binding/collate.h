@@ -12,6 +12,8 @@ struct sdbs_stacking;
 typedef struct sdbs_collation {
     /* A value, or a tuple or mapping with one per field. */
     PyObject *pad;
+    /* A field whose longest first axis is `length` is padded to `padded_length`. */
+    int64_t length, padded_length;
     /* Asked first about leaves that have __array__ but are not NumPy's, such as tensors:
      * foreign(leaves, pad value or None, field name) gives their batch, or NotImplemented. */
     PyObject *foreign;

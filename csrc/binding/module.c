@@ -1,6 +1,7 @@
 #define SDBS_IMPORTS_NUMPY
 #include "binding/module.h"
 
+#include "binding/sequences/sequences.h"
 #include "core/base/limits.h"
 
 static int add_limits(PyObject *module) {
@@ -30,6 +31,9 @@ static int (*const parts[])(PyObject *module) = {
     sdbs_framer_init,
     sdbs_examples_init,
     sdbs_add_images,
+    sdbs_add_planners,
+    sdbs_add_token_files,
+    sdbs_add_tap,
     sdbs_add_batching,
     // clang-format on
 };

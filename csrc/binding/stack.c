@@ -244,8 +244,14 @@ static PyObject *stack_arrays(sdbs_stacking *stacking, PyObject *const *leaves,
     common_form form = {.shape = {stacking->count}};
     PyArrayObject *padding = NULL;
     PyObject *batch = NULL;
-    if (find_common_form(&form, leaves, arrays, pad, field) < 0 ||
-        (form.ragged && !(padding = sdbs_padding_item(stacking, pad, form.dtype, field))))
+    if (find_common_form(&form, leaves, arrays, pad, field) < 0)
+        goto done;
+    const sdbs_collation *how = stacking->how;
+    if (pad && form.axes && form.shape[1] == how->length && how->padded_length > how->length) {
+        form.shape[1] = how->padded_length;
+        form.ragged = true;
+    }
+    if (form.ragged && !(padding = sdbs_padding_item(stacking, pad, form.dtype, field)))
         goto done;
     if (!sdbs_is_plain(form.dtype)) {
         if (sdbs_import(&stack_objects, "sdbs._padding", "stack_references"))

@@ -40,6 +40,14 @@ def building(threads: int | None, report: Callable[[int], object] | None = None)
         _build_options.reset(token)
 
 
+def build_threads(graph: Graph) -> tuple[int, bool]:
+    """The threads for work that the machine's other ranks wait for, and whether they adapt."""
+    threads = _build_options.get().threads
+    if threads is not None:
+        return threads, False
+    return max(usable_cpus(shared=False), most_threads(graph)), True
+
+
 class Filling:
     """What csrc/binding/cache/fill.c calls while one plan stores rows in one cache.
 
@@ -151,12 +159,10 @@ class Filling:
 
     def build(self, stream: Graph) -> None:
         """Store all of a stream. On failure the caller unlocks the store, for the next in line."""
-        threads, report = _build_options.get()
-        # The machine's other ranks are waiting for these rows.
-        count = max(usable_cpus(shared=False), most_threads(stream)) if threads is None else threads
+        (threads, adaptive), report = build_threads(stream), _build_options.get().report
         for stage in stream:
             stage.forget_inputs()
-        rows = _core.Pass(bind(stream, running=True), threads=count, adaptive=threads is None)
+        rows = _core.Pass(bind(stream, running=True), threads=threads, adaptive=adaptive)
         try:
             more = True
             while more:

@@ -93,6 +93,11 @@ class Opener:
         self._fillings.add(filling)
         return filling
 
+    def opened(self) -> tuple[str, int | None]:
+        """The latest fingerprint, and the identity of its store, which is new if it is rebuilt."""
+        with self._lock:
+            return self._store_digits, self._store.describe()["identity"] if self._store else None
+
     def stats(self, graph: Graph) -> stats.CacheStats:
         """This takes no lock, so it answers during a build."""
         digits, store = self._store_digits, self._store

@@ -9,7 +9,7 @@ from sdbs._cache import folders
 from sdbs._cache.opener import Opener
 from sdbs._cache.stats import CacheStats
 from sdbs._graph import Context, Graph, subgraph
-from sdbs._ops.stage import Count, Description, Stage, Varies, no_fields, no_files
+from sdbs._ops.stage import Count, Description, RowsVersion, Stage, Varies, no_fields, no_files
 from sdbs._process_local import ProcessLocal
 
 
@@ -22,6 +22,7 @@ class Cache(Stage):
     keeps_position = False
     order_fields = no_fields
     files = no_files
+    has_rows_at_hand = True
 
     def __init__(self, place: folders.Place, key: Any, of_stream: bool) -> None:
         self.place = place
@@ -55,6 +56,14 @@ class Cache(Stage):
             "length": store.describe()["length"],
             "warm": store.is_warm(),
         }
+
+    def rows_version(self) -> RowsVersion:
+        digits, identity = self._opener.get().opened()
+        return RowsVersion((digits, identity), identity is not None, self.place.path is not None)
+
+    def stats(self, graph: Graph) -> CacheStats:
+        """`graph` is resolved, and ends with this stage."""
+        return self._opener.get().stats(graph)
 
     @property
     def binds_inputs_itself(self) -> bool:
@@ -93,5 +102,5 @@ def nearest_stats(graph: Graph) -> CacheStats:
     """`graph` is resolved."""
     for index, stage in reversed(list(enumerate(graph))):
         if isinstance(stage, Cache):
-            return stage._opener.get().stats(subgraph(graph, index))
+            return stage.stats(subgraph(graph, index))
     raise ValueError("this dataset has no cache: call cache() on it first")

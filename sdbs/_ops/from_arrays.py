@@ -3,7 +3,7 @@
 from typing import Any
 
 from sdbs._graph import Context
-from sdbs._ops.stage import Count, Description, Stage, Varies, no_files
+from sdbs._ops.stage import Count, Description, RowsVersion, Stage, Varies, no_files
 
 
 class FromArrays(Stage):
@@ -15,6 +15,7 @@ class FromArrays(Stage):
     keeps_position = False
     files = no_files
     holds_only_data = True
+    has_rows_at_hand = True
 
     def __init__(
         self, arrays: Any, length: int, places: bytes | None = None, label: str = ""
@@ -38,6 +39,9 @@ class FromArrays(Stage):
     def identity(self) -> dict[str, Any]:
         rows = {"step": 1} if self._places is None else {"places": self._places}
         return {"arrays": self.arrays, "count": self.length, **rows, "kind": "table", "inputs": 0}
+
+    def rows_version(self) -> RowsVersion:
+        return RowsVersion(shared=False)
 
     def for_core(self, context: Context) -> Description:
         return {

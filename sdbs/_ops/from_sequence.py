@@ -6,7 +6,7 @@ from typing import Any
 
 from sdbs import _core
 from sdbs._graph import Context
-from sdbs._ops.stage import Count, Description, Stage, Varies
+from sdbs._ops.stage import Count, Description, RowsVersion, Stage, Varies
 
 
 def _is_file(item: object) -> bool:
@@ -67,6 +67,13 @@ class FromSequence(Stage):
     @property
     def holds_only_data(self) -> bool:
         return type(self.obj) in (list, tuple)
+
+    @property
+    def has_rows_at_hand(self) -> bool:
+        return self.holds_only_data
+
+    def rows_version(self) -> RowsVersion:
+        return RowsVersion(hash(tuple(map(id, self.obj))), shared=False)
 
     def watched_collection(self) -> list[Any] | dict[Any, Any] | None:
         return self.obj if type(self.obj) in (list, dict) else None

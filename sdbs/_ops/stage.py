@@ -43,6 +43,14 @@ class SplitSize(NamedTuple):
     exact: bool = False  # a split has `least` positions, however long the source is
 
 
+class RowsVersion(NamedTuple):
+    """Tells whether a plan of `pack` or `bucket` was made from the rows that a stage has now."""
+
+    facts: object = None  # plain data, which differs if the rows may
+    shared: bool = True  # other processes find the same facts for the same rows
+    lasting: bool = True  # and so will later ones
+
+
 class Stage(abc.ABC):
     """One source or operation of a dataset: `op` is its name, and `params` its arguments.
 
@@ -208,6 +216,24 @@ class Stage(abc.ABC):
     def vouches_for_inputs(self) -> bool:
         """Whether its identity stands in for what a fingerprint cannot read in its inputs."""
         return False
+
+    @property
+    def has_rows_at_hand(self) -> bool:
+        """Whether, if its inputs do, its rows can be read once more to measure them."""
+        return self.only_chooses and self.inputs > 0
+
+    def rows_version(self) -> RowsVersion:
+        """What its name and `order_fields` leave out. It has just been bound to run."""
+        return RowsVersion()
+
+    @property
+    def repeated_by_ranks(self) -> bool:
+        """Whether it needs all of a stream, so that `auto_shard` after it should warn."""
+        return False
+
+    def details(self, graph: "Graph", index: int) -> list[str]:
+        """Lines that a printed dataset adds about it, which is `graph[index]`."""
+        return []
 
     def forget_inputs(self) -> None:
         """Drop any copy of earlier stages, since a cache is about to be built from them."""

@@ -13,6 +13,7 @@ class Zip(Stage):
     runs_per_split = False
     keeps_position = False
     files = no_files
+    has_rows_at_hand = True
 
     def __init__(self, parts: int) -> None:
         self.parts = parts

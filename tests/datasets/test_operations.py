@@ -15,7 +15,9 @@ from sdbs._graph import bind
 from sdbs._ops.stage import Count, Stage, Varies
 from sdbs._ops.take import Take
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(leaks into training|unequal again|input of zip)")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:.*(leaks into training|unequal again|input of zip|every rank)"
+)
 
 PACKAGE = Path(sdbs.__file__).parent
 

@@ -7,7 +7,9 @@ import cloudpickle
 import pytest
 from model import Node, build, deal, expected, is_indexed, plain, random_graph
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(leaks into training|unequal again|input of zip)")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:.*(leaks into training|unequal again|input of zip|every rank)"
+)
 
 GRAPHS_PER_SEED = 40
 

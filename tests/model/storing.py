@@ -1,14 +1,20 @@
 """Operations that change where elements come from, and not what they are."""
 
-from model.registry import count, is_indexed, operation
+from model.registry import count, is_indexed, is_scalar, operation
 from sdbs._ops.cache import Cache
 from sdbs._ops.distribute import Distribute
+
+
+def _may_differ(node):
+    """Whether its elements may be of several kinds, which one cache does not take."""
+    joins = len(node.inputs) > 1 and not is_scalar(node)
+    return joins or any(map(_may_differ, node.inputs))
 
 
 @operation(
     "cache",
     Cache,
-    draw=lambda random, child: None if count(child, "varies") else (),
+    draw=lambda random, child: None if count(child, "varies") or _may_differ(child) else (),
     indexed=True,
     common=False,
 )

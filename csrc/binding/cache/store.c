@@ -108,13 +108,14 @@ static PyObject *describe(sdbs_store_object *self, PyObject *Py_UNUSED(ignored))
     const sdbs_header *header = &self->cache.store->header;
     bool sized = header->phase == SDBS_PHASE_INDEXED || header->phase == SDBS_PHASE_BUILT;
     return Py_BuildValue(
-        "{sy sN sN sN sy sL sN sN sN}", "folder", self->cache.store->tiers[SDBS_HOME].folder.path,
-        "sized", PyBool_FromLong(sized), "fingerprint",
-        PyUnicode_DecodeLatin1(header->fingerprint, SDBS_FINGERPRINT_DIGITS, NULL), "label",
-        PyUnicode_FromFormat("%s", header->label), "spill", header->spill, "length",
+        "{sy sN sN sN sy sL sN sN sN sK}", "folder",
+        self->cache.store->tiers[SDBS_HOME].folder.path, "sized", PyBool_FromLong(sized),
+        "fingerprint", PyUnicode_DecodeLatin1(header->fingerprint, SDBS_FINGERPRINT_DIGITS, NULL),
+        "label", PyUnicode_FromFormat("%s", header->label), "spill", header->spill, "length",
         (long long)header->rows, "in_memory", PyBool_FromLong(header->in_memory), "indexed",
         PyBool_FromLong(header->phase == SDBS_PHASE_INDEXED), "building",
-        PyBool_FromLong(self->cache.store->building));
+        PyBool_FromLong(self->cache.store->building), "identity",
+        (unsigned long long)header->identity);
 }
 
 static PyObject *count(sdbs_store_object *self, PyObject *Py_UNUSED(ignored)) {

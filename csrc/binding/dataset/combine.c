@@ -33,7 +33,10 @@ static bool is_batch_of_text(PyObject *elements) {
 sdbs_code sdbs_python_collate(const sdbs_stage *stage, const sdbs_collator *collator,
                               sdbs_row *rows, int64_t count, int64_t position,
                               sdbs_buffers *buffers, void **batch, sdbs_error *error) {
-    sdbs_collation how = {.pad = collator->pad, .buffers = buffers};
+    sdbs_collation how = {.pad = collator->pad,
+                          .length = collator->length,
+                          .padded_length = collator->padded_length,
+                          .buffers = buffers};
     PyObject *elements = box_all(rows, count);
     if (elements && collator->collate)
         Py_SETREF(elements, PyObject_CallOneArg(collator->collate, elements));

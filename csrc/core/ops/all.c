@@ -3,18 +3,25 @@
 
 // clang-format off
 #define EACH_OP(DO) \
+    DO(apply) \
     DO(batch) \
+    DO(bucket) \
     DO(cache) \
     DO(concatenate) \
     DO(expand) \
     DO(filter) \
+    DO(from_tokens) \
     DO(hint) \
     DO(map) \
+    DO(mix) \
     DO(native) \
+    DO(pack) \
     DO(random_map) \
     DO(range) \
     DO(remote) \
     DO(repeat) \
+    DO(sample) \
+    DO(select) \
     DO(sequence) \
     DO(shard) \
     DO(shuffle) \

@@ -46,7 +46,7 @@ static sdbs_code measure(sdbs_stage *stage, sdbs_error *error) {
         own->drop_remainder ? stage->length / own->size : sdbs_divide_up(stage->length, own->size);
     own->collator.collate = own->collate;
     own->collator.pad = own->pad;
-    return sdbs_collator_init(&own->collator, stage, error);
+    return sdbs_collator_init(&own->collator, &stage->keeper, error);
 }
 
 static sdbs_code combine(sdbs_context *context, const sdbs_stage *stage, sdbs_row *rows,

@@ -18,6 +18,7 @@ typedef sdbs_code sdbs_read_call(const sdbs_stage *stage, void *iterator, int64_
 typedef struct sdbs_collator {
     void *collate; /* the user's function of a list */
     void *pad;
+    int64_t length, padded_length; /* as in sdbs_gatherer; set in a copy, for one batch */
     /* Private: the pad values that have been converted to some column's type. */
     _Atomic(struct sdbs_known_pad *) known_pads;
 } sdbs_collator;

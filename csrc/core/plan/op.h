@@ -81,6 +81,7 @@ typedef enum sdbs_role {
     SDBS_READS_FILES,  /* its input is the list */
     SDBS_CHOOSES_ROWS, /* it yields only some of its input */
     SDBS_HOLDS_OUT,    /* the same, and other datasets rely on getting the rest */
+    SDBS_NAMES_ROWS,   /* it goes by positions in its whole input, so no shard may precede it */
     SDBS_GROUPS_ROWS,  /* it makes one element of several */
     SDBS_MARKS_SHARD,  /* policy "hint" replaces it */
 } sdbs_role;

@@ -33,7 +33,7 @@ static const sdbs_stage *file_list(const sdbs_plan *plan, const sdbs_stage *sour
             return chosen;
         if (stage->input_count != 1 || !stage->indexed || role == SDBS_GROUPS_ROWS)
             break;
-        if (role == SDBS_HOLDS_OUT)
+        if (role == SDBS_HOLDS_OUT || role == SDBS_NAMES_ROWS)
             split = chosen = stage;
         if (role == SDBS_CHOOSES_ROWS)
             chosen = stage;
@@ -44,6 +44,7 @@ static const sdbs_stage *file_list(const sdbs_plan *plan, const sdbs_stage *sour
 static sdbs_code by_file(const sdbs_plan *plan, sdbs_shard shard, sdbs_rewrite *out,
                          sdbs_error *error) {
     const sdbs_stage *list = NULL;
+    int dealt = -1; /* the latest stage that a shard follows */
     for (int i = 0; i < plan->count; i++) {
         const sdbs_stage *stage = &plan->stages[i];
         if (stage->input_count == 0) {
@@ -59,9 +60,16 @@ static sdbs_code by_file(const sdbs_plan *plan, sdbs_shard shard, sdbs_rewrite *
                                  "%lld: write more files, or use policy \"data\"",
                                  (long long)shard.count, stage->name, (long long)list->length);
         }
+        if (stage->traits.role == SDBS_NAMES_ROWS && dealt >= stage->first)
+            return sdbs_fail(error, SDBS_UNSHARDABLE,
+                             "%s goes by positions among all the records, which policy \"file\" "
+                             "would change: use policy \"data\"",
+                             stage->name);
         keep(out, i);
-        if (stage == list)
+        if (stage == list) {
             insert(out, shard);
+            dealt = i;
+        }
     }
     return SDBS_OK;
 }

@@ -25,8 +25,8 @@ static void forget_pads(void *collator) {
     }
 }
 
-sdbs_code sdbs_collator_init(sdbs_collator *collator, sdbs_stage *stage, sdbs_error *error) {
-    return sdbs_keep(&stage->keeper, forget_pads, collator) ? SDBS_OK : sdbs_fail_memory(error);
+sdbs_code sdbs_collator_init(sdbs_collator *collator, sdbs_keeper *keeper, sdbs_error *error) {
+    return sdbs_keep(keeper, forget_pads, collator) ? SDBS_OK : sdbs_fail_memory(error);
 }
 
 typedef struct gatherer {
@@ -135,9 +135,10 @@ sdbs_code sdbs_make_batch(sdbs_context *context, const sdbs_stage *stage, sdbs_c
     if (!code && !batch.table && !any_hole(members.rows, members.count)) {
         sdbs_host_enter();
         int64_t start = sdbs_context_begin(context, stage);
-        code = context->plan->functions->collate(stage, collator, members.rows, members.count,
-                                                 position, context->buffers, &batch.handle,
-                                                 context->error);
+        sdbs_collator how = {collator->collate, collator->pad, members.length,
+                             members.padded_length, NULL};
+        code = context->plan->functions->collate(stage, &how, members.rows, members.count, position,
+                                                 context->buffers, &batch.handle, context->error);
         sdbs_context_charge(context, stage, 1, start);
     }
     if (!code)

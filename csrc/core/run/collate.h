@@ -4,11 +4,10 @@
 
 #include "core/run/context.h"
 
-/* For `measure`: has the stage free what its collator comes to remember. */
-sdbs_code sdbs_collator_init(sdbs_collator *collator, sdbs_stage *stage, sdbs_error *error);
+/* For `measure`: has the keeper free what its collator comes to remember. */
+sdbs_code sdbs_collator_init(sdbs_collator *collator, sdbs_keeper *keeper, sdbs_error *error);
 
-/* What one batch is made of. The two lengths are as in sdbs_gatherer, and only a gather heeds them,
- * so tabulate the rows first if they matter. */
+/* What one batch is made of. The two lengths are as in sdbs_gatherer. */
 typedef struct sdbs_members {
     sdbs_row *rows;
     int64_t count;
