@@ -18,7 +18,7 @@ PYTHON_HEADERS = $$($(PY) -c 'import numpy, sysconfig; \
 needs = $(if $(filter .venv,$(ENV)),$(addprefix .venv/has-,$(1) $(EXTRAS))) extension
 
 .PHONY: demo embedding test bench lint format sanitize checked faults test-asan soak matrix fuzz kills \
-  dispatcher dist extension clean
+  sanitizer-builds dispatcher dist extension clean
 .SECONDARY:
 
 demo: $(call needs,demo)
@@ -52,17 +52,27 @@ format: $(call needs,lint)
 dist: $(call needs,release)
 	$(PY) -m build
 
-extension: | $(if $(filter .venv,$(ENV)),.venv/has-build)
+ifeq ($(ENV),.venv)
+extension: .venv/extension-built
+else
+extension:
 	$(PY) setup.py --quiet build_ext --inplace
+endif
+
+.venv/extension-built: setup.py $(C_SOURCES) $(JPEG) $(C_HEADERS) | .venv/has-build
+	$(PY) setup.py --quiet build_ext --inplace
+	touch $@
 
 .venv/has-build:
 	$(PYTHON) -m venv .venv
 	$(PY) -m pip install --quiet 'setuptools>=77' 'numpy>=1.26'
 	touch $@
 
+# Each install compiles the extension, so `make .venv/has-lint+test` saves time over two of them.
+comma := ,
 .venv/has-%: pyproject.toml .venv/has-build
-	$(PY) -m pip install --quiet --no-build-isolation --editable '.[$*]'
-	touch $@
+	$(PY) -m pip install --quiet --no-build-isolation --editable '.[$(subst +,$(comma),$*)]'
+	touch $(addprefix .venv/has-,$(subst +, ,$*)) .venv/extension-built
 
 SOAK_SECONDS ?= 600
 SOAK_EXITS ?= 1000
@@ -99,7 +109,11 @@ build/$(1)/%.test: build/$(1)/%.o $(CORE:%.c=build/$(1)/%.o)
 endef
 $(foreach sanitizer,asan tsan,$(eval $(call sanitized,$(sanitizer))))
 
-sanitize: $(C_TESTS:%=build/asan/%.test) $(C_TESTS:%=build/tsan/%.test)
+SANITIZED_TESTS := $(C_TESTS:%=build/asan/%.test) $(C_TESTS:%=build/tsan/%.test)
+
+sanitizer-builds: $(SANITIZED_TESTS) checked
+
+sanitize: $(SANITIZED_TESTS)
 	@for test in $^; do echo $$test; timeout 300 $$test || exit 1; done
 
 # The rate of the dispatcher's state machine: its simulations, without a sanitizer.

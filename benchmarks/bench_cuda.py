@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import sdbs
-from benchmarks.harness import peer
+from benchmarks.harness import peer, race
 
 BATCH = 256
 STEPS = 600
@@ -78,6 +78,27 @@ def feeding() -> None:
         print(f"  {name:<34}{rate:>10,.0f} steps/s  GPU busy {busy:.0%}", flush=True)
 
 
+def copying() -> None:
+    """Rows of 150 KB on their way to the device, beside a batch that is pinned already."""
+    import torch
+
+    images = np.ones((8192, 224, 224, 3), np.uint8)
+    dataset = sdbs.from_arrays(images).shuffle().repeat(4).batch(BATCH)
+    loader = sdbs.torch.Loader(dataset, device="cuda")
+    pinned = torch.from_numpy(images[:BATCH]).pin_memory()
+
+    def arrived(batches: Iterable[Any]) -> int:
+        rows = sum(map(len, batches))
+        torch.cuda.synchronize()
+        return rows
+
+    contenders = {
+        "sdbs.torch.Loader": lambda: arrived(loader),
+        "a bare pinned copy": lambda: arrived(pinned.cuda(non_blocking=True) for _ in range(128)),
+    }
+    race("Rows of 150 KB to the device", contenders)
+
+
 def settling(start: int, threads: int = 16) -> None:
     """A backlog of batches that take three times as long to prepare as to run."""
     import torch
@@ -116,6 +137,7 @@ def main() -> None:
         print("\ncuda: skipped, since there is no CUDA device")
         return
     feeding()
+    copying()
     print("\nA queue's in-flight limit on the GPU, after every 200 batches")
     for start in (1, 16):
         settling(start)

@@ -1,6 +1,7 @@
 """What the engine itself costs: each kind of work beside its simplest equivalent."""
 
 import os
+import statistics
 import sys
 import time
 from collections.abc import Callable, Iterable
@@ -46,14 +47,14 @@ def holding_the_gil() -> None:
         "small NumPy calls": small_numpy_calls,
     }
     for name, function in functions.items():
-        ds = sdbs.range(12_000).map(function).batch(32)
+        ds = sdbs.range(2000).map(function).batch(32)
         contenders = {
             "threads=1": epochs(ds, threads=1),
             "default": epochs(ds),
             "default on 16 CPUs": with_cpus(16, epochs(ds)),
-            "threads=16": epochs(ds, threads=16),
         }
-        race(f"A map of {name}", contenders, rounds=5)
+        # A median would leave out the few epochs in which another width is tried.
+        race(f"A map of {name}", contenders, rounds=25, average=statistics.harmonic_mean)
 
 
 def drawing() -> None:
@@ -75,7 +76,7 @@ def joining() -> None:
             "a tuple of arrays": epochs(both.shuffle().batch(size)),
         }
         race(f"64 B rows with labels, shuffled, in batches of {size}", contenders)
-    for rows in (ROWS, 10 * ROWS):
+    for rows in (ROWS, 4 * ROWS):
         x = np.ones((rows, 16), np.float32)
         contenders = {
             f"{parts:,} tables": epochs(

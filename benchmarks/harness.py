@@ -35,16 +35,19 @@ def rate_of(contender: Contender) -> float:
 
 
 def race(
-    title: str, contenders: Mapping[str, Contender], *, unit: str = "rows", rounds: int = 7
+    title: str,
+    contenders: Mapping[str, Contender],
+    *,
+    unit: str = "rows",
+    rounds: int = 7,
+    average: Callable[[list[float]], float] = statistics.median,
 ) -> dict[str, float]:
     """Print and return each one's median items per second. Ratios are the first's to each."""
     rates: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(1 + rounds):
         for name, contender in contenders.items():
             rates[name].append(rate_of(contender))
-    medians = {
-        name: statistics.median(after_warm_up) for name, (_, *after_warm_up) in rates.items()
-    }
+    medians = {name: average(after_warm_up) for name, (_, *after_warm_up) in rates.items()}
     first, *_ = medians
     print(f"\n{title}")
     for name, rate in medians.items():

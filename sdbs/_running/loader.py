@@ -14,6 +14,7 @@ from sdbs._errors import ClosedError
 from sdbs._graph import Graph, bind, most_threads
 from sdbs._machine import usable_cpus
 from sdbs._running import stats
+from sdbs._running.resting import note_resting
 from sdbs._running.state import PositionCounting
 from sdbs._sharding import Share, resolve
 
@@ -21,18 +22,6 @@ from sdbs._sharding import Share, resolve
 _CLOSE_GRACE = 2.0
 
 _AnyLoader = TypeVar("_AnyLoader", bound="Loader")
-
-# The threads that loaders keep between epochs.
-_resting: "weakref.WeakSet[_core.Threads]" = weakref.WeakSet()
-
-
-def _stop_resting_threads() -> None:
-    """Python warns of a fork while there are other threads, however idle they are."""
-    for threads in list(_resting):
-        threads.stop()
-
-
-os.register_at_fork(before=_stop_resting_threads)
 
 
 @dataclass
@@ -95,7 +84,6 @@ class Loader:
         self._process = os.getpid()
         self._buffers = self._new_buffers()
         self._resting = _core.Threads()
-        _resting.add(self._resting)
         self._latest: _Run | None = None
         self._open: weakref.WeakSet[_core.Pass] = weakref.WeakSet()
 
@@ -128,6 +116,7 @@ class Loader:
             yield from self._shown(run) if self._progress else self._delivered(run)
         finally:
             run.elements.stop()
+        note_resting(self._resting)
         if self._unfinished is run:
             self._unfinished = None
 

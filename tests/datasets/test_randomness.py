@@ -1,3 +1,4 @@
+import functools
 import itertools
 import math
 from collections import Counter
@@ -7,6 +8,7 @@ import pytest
 from model import plain
 
 import sdbs
+from sdbs._random import generator
 
 
 def bits(_, rng):
@@ -120,3 +122,45 @@ def test_zip_warns_where_its_inputs_look_paired_and_are_not():
         sdbs.zip(drawn.map(int), drawn)
     sdbs.zip(shuffled, rows.shuffle(seed=1))
     assert all(a != b for a, b in sdbs.zip(drawn, rows.random_map(bits)))
+
+
+def many_draws(rng):
+    """The first leaves half of a 64-bit word behind, which must not reach the next row."""
+    children = rng.spawn(2)
+    return int(rng.integers(2**32, dtype=np.uint32)), rng.random(), children[1].random()
+
+
+@pytest.mark.parametrize("threads", [0, 3])
+def test_a_reused_generator_draws_as_a_new_one_does(threads):
+    def twice(_, rng):
+        return many_draws(rng), many_draws(generator(rng.bit_generator.seed_seq._key))
+
+    pairs = list(sdbs.range(50).random_map(twice).loader(threads=threads))
+    assert all(got == expected for got, expected in pairs)
+    assert len(set(pairs)) == 50
+
+
+@pytest.mark.parametrize(
+    "keep",
+    [
+        lambda rng: rng.random,
+        lambda rng: np.random.Generator(rng.bit_generator).random,
+        lambda rng: functools.partial(first_of_child, rng.bit_generator.seed_seq),
+    ],
+    ids=["generator", "bit generator", "seed"],
+)
+def test_a_generator_that_the_function_keeps_stays_its_own(keep):
+    at_once = sdbs.range(20).random_map(lambda _, rng: keep(rng)())
+    later = sdbs.range(20).random_map(lambda i, rng: keep(rng) if i % 3 else keep(rng)())
+    kept = list(later.loader(threads=1))
+    assert [draw() if callable(draw) else draw for draw in kept] == list(at_once)
+
+
+def first_of_child(seed):
+    return int(seed.spawn(1)[0].generate_state(1)[0])
+
+
+def test_a_random_map_inside_another_leaves_its_generator_alone():
+    inner = sdbs.range(3).random_map(bits, seed=5)
+    nested = sdbs.range(5).random_map(lambda i, rng: inner.head(3) and bits(i, rng))
+    assert list(nested) == list(sdbs.range(5).random_map(bits))

@@ -28,6 +28,14 @@ def indexed(_):
     )
 
 
+def in_columns(_):
+    named = sdbs.from_arrays({"x": np.ones((6, 20)), "name": list("abcdef")})
+    parts = [sdbs.from_arrays(np.ones((3, width))).skip(1) for width in (9, 10, 11)]
+    both = sdbs.zip(sdbs.from_arrays(np.ones((6, 20))), sdbs.range(6))
+    padded = sdbs.concatenate(parts).shuffle().batch(6, pad=0)
+    return sdbs.concatenate([named.batch(3), both.batch(3), both.take(1), padded])
+
+
 def stream(_):
     rows = sdbs.from_generator(lambda: range(9)).skip(1).filter(bool).shuffle(buffer_size=3)
     rows = sdbs.zip(rows, sdbs.range(5).flat_map(range)).repeat(2).batch(2).unbatch()
@@ -42,7 +50,7 @@ def files(folder):
 
 
 @pytest.mark.parametrize("threads", [0, 3])
-@pytest.mark.parametrize("graph", [gathered, indexed, stream, files])
+@pytest.mark.parametrize("graph", [gathered, indexed, in_columns, stream, files])
 def test_a_pass(graph, threads, at_every_fault, tmp_path):
     def scenario():
         with graph(tmp_path).loader(threads=threads) as loader:

@@ -10,6 +10,7 @@ import pytest
 from support import FREE_THREADED, require
 
 import sdbs
+from sdbs._running.advice import Evidence, advise
 
 needs_the_gil = pytest.mark.skipif(FREE_THREADED, reason="this Python has no GIL")
 
@@ -256,3 +257,22 @@ def test_a_full_cache_is_not_said_to_fill():
 
 def test_a_loaders_own_limit_on_threads_is_named():
     assert "loader's threads=1" in stats_of(sdbs.range(30).map(fetch), threads=1).advice
+
+
+@pytest.mark.parametrize(("busy_cores", "cause"), [(1.9, "own library's"), (0.2, "storage")])
+def test_a_function_that_waits_for_its_librarys_threads_is_not_blamed_on_storage(busy_cores, cause):
+    evidence = Evidence(
+        graph=sdbs.range(9).map(fetch).stages,
+        seconds=[0.0, 6.0],
+        computing=[0.0, 0.5],
+        asleep=[0.0, 5.4],
+        waited=3.0,
+        duration=3.0,
+        gil_in_use=False,
+        busy_cores=busy_cores,
+        threads=2,
+        may_grow=True,
+        epoch=0,
+        dealt_by_data=False,
+    )
+    assert cause in advise(evidence)[1]
