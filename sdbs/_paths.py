@@ -1,5 +1,6 @@
 """Turns paths, globs and URLs into a list of files that is the same on every rank."""
 
+import functools
 import glob
 import os
 import re
@@ -7,19 +8,19 @@ import reprlib
 from collections.abc import Iterable, Iterator, Set
 from typing import Any, TypeAlias
 
-from sdbs import _optional
+from sdbs._storage import DEFAULT, Options, lookup, requests, retry
+from sdbs._storage.urls import is_url as is_url
+from sdbs._storage.urls import unsigned as unsigned
 
 Pattern: TypeAlias = str | bytes | os.PathLike[str]
 Patterns: TypeAlias = Pattern | Iterable[Pattern]
 
-_URL = re.compile(r"(\w+::)*[A-Za-z][\w+.-]+://")
-_WILDCARD = re.compile(r"[*?[]")
 _BRACES = re.compile(r"\{(?:([0-9]+)\.\.([0-9]+)|([^{}]*,[^{}]*))\}")
 # As in "*.{jpg,png}", of which a folder need not have every kind.
 _ANY_EXTENSION = re.compile(r"^[^{]*\*\.\{[\w,]+\}$")
 
 
-def expand(patterns: Patterns) -> list[str]:
+def expand(patterns: Patterns, options: Options = DEFAULT) -> list[str]:
     """The files that `patterns` name, in order. Each pattern must match at least one."""
     if isinstance(patterns, str | bytes | os.PathLike) or not isinstance(patterns, Iterable):
         patterns = [patterns]
@@ -28,24 +29,20 @@ def expand(patterns: Patterns) -> list[str]:
         raise FileNotFoundError("the list of files is empty")
     if isinstance(patterns, Set):
         texts.sort()  # a set's own order differs from process to process
-    return [path for each in texts for path in (_remote if is_url(each) else _local)(each)]
+    plain = _plain_urls(texts, options)
+    paths: list[str] = []
+    for each in texts:
+        if each in plain:
+            paths.append(each)
+        else:
+            paths.extend(_remote(each, options) if is_url(each) else _local(each))
+    return paths
 
 
 def text(path: Any) -> str:
     if not isinstance(path, str | bytes | os.PathLike):
         raise TypeError(f"a file must be given as a path, glob or URL, not {reprlib.repr(path)}")
     return str(os.fsdecode(path))
-
-
-def is_url(path: str) -> bool:
-    return _URL.match(path) is not None
-
-
-def locate(url: str) -> tuple[Any, str]:
-    """The fsspec file system that holds `url`, and its path there."""
-    fsspec = _optional.load("fsspec", needed_for="reading a URL", extra="cloud")
-    system, path = fsspec.url_to_fs(url)
-    return system, path
 
 
 def _spellings(pattern: str, *, ends_only: bool = False) -> Iterator[str]:
@@ -71,8 +68,8 @@ def _spellings(pattern: str, *, ends_only: bool = False) -> Iterator[str]:
 
 
 def _no_match(name: str, pattern: str, detail: str = "") -> FileNotFoundError:
-    origin = "" if name == pattern else f" (from {pattern!r})"
-    return FileNotFoundError(f"no file matches {name!r}{origin}{detail}")
+    origin = "" if name == pattern else f" (from {unsigned(pattern)!r})"
+    return FileNotFoundError(f"no file matches {unsigned(name)!r}{origin}{detail}")
 
 
 def _split_at_existing_folder(pattern: str) -> tuple[str, str]:
@@ -118,37 +115,44 @@ def _local_glob(pattern: str) -> list[str]:
     return sorted(path for path in matches if path.rstrip("/") not in folders)
 
 
-def _remote(pattern: str) -> Iterator[str]:
-    if _BRACES.search(pattern) and _is_remote_file(pattern):
+def _remote(pattern: str, options: Options) -> Iterator[str]:
+    if _BRACES.search(pattern) and _is_name_of_file(pattern, options):
         yield pattern
         return
     # Each look costs a request, so a gap inside a plain range shows only when the file is opened.
-    ends = {url: _remote_matches(url, pattern) for url in _spellings(pattern, ends_only=True)}
-    plain = all(matches == [url] for url, matches in ends.items())
+    spelled = list(_spellings(pattern, ends_only=True))
+    matches = functools.partial(_remote_matches, pattern=pattern, options=options)
+    ends = dict(zip(spelled, requests.run_all(matches, spelled), strict=True))
+    plain = all(found == [url] for url, found in ends.items())
     for url in _spellings(pattern):
-        yield from [url] if plain else ends.get(url) or _remote_matches(url, pattern)
+        yield from [url] if plain else ends.get(url) or matches(url)
 
 
-def _is_remote_file(url: str) -> bool:
-    system, path = locate(url)
+def _is_name_of_file(pattern: str, options: Options) -> bool:
+    """Asked for a name that it lacks, S3 refuses whoever may not list the bucket."""
     try:
-        return bool(system.info(path)["type"] != "directory")
-    except FileNotFoundError:  # `isfile` would hide a refusal too, such as a lack of permission
+        return lookup.look_up(pattern, options, new_address=True) is not None
+    except retry.GaveUpError:
+        raise
+    except OSError:  # if the refusal is meant, the files of the pattern meet it too
         return False
 
 
-def _remote_matches(url: str, pattern: str) -> list[str]:
-    if _is_remote_file(url):
-        return [url]
-    system, path = locate(url)
-    found = system.glob(path, detail=True) if _WILDCARD.search(path) else {}
-    names = sorted(
-        name
-        for name, info in found.items()
-        if info["type"] != "directory" and name.count("/.") <= path.count("/.")  # not hidden
-    )
-    if not names:
+def _remote_matches(url: str, pattern: str, options: Options) -> list[str]:
+    if not lookup.has_wildcard(url):
+        found = [url] if lookup.look_up(url, options, new_address=True) else []
+    else:
+        found = [url] if _is_name_of_file(url, options) else lookup.glob(url, options)
+    if not found:
         raise _no_match(url, pattern)
-    # What surrounds the path, such as a host or a chain of protocols, is needed to open it.
-    before, seen, after = url.partition(path)
-    return [before + name + after if seen else system.unstrip_protocol(name) for name in names]
+    return found
+
+
+def _plain_urls(texts: list[str], options: Options) -> set[str]:
+    """Those that are no patterns. They are looked up together, and must all exist."""
+    urls = [each for each in texts if is_url(each)]
+    plain = [url for url in urls if not _BRACES.search(url) and not lookup.has_wildcard(url)]
+    for url, facts in zip(plain, lookup.look_up_all(plain, options, new_address=True), strict=True):
+        if facts is None:
+            raise _no_match(url, url)
+    return set(plain)

@@ -9,11 +9,14 @@ from typing import Any
 from sdbs import _core
 from sdbs._errors import CorruptDataError
 from sdbs._readers import storage
+from sdbs._storage import DEFAULT, Options
 
 
-def tfrecords(path: str, *, compression: str | None) -> Iterator[list[bytes]]:
+def tfrecords(
+    path: str, *, compression: str | None, options: Options = DEFAULT
+) -> Iterator[list[bytes]]:
     framer = _core.Framer(lines=False)
-    with closing(storage.blocks(path, compression)) as blocks:
+    with closing(storage.blocks(path, compression, options)) as blocks:
         try:
             yield from _frame(framer, blocks)
         except CorruptDataError as error:
@@ -22,11 +25,16 @@ def tfrecords(path: str, *, compression: str | None) -> Iterator[list[bytes]]:
 
 
 def lines(
-    path: str, *, encoding: str, compression: str | None, advice: str = "pass its encoding="
+    path: str,
+    *,
+    encoding: str,
+    compression: str | None,
+    options: Options = DEFAULT,
+    advice: str = "pass its encoding=",
 ) -> Generator[list[str], None, None]:
     framer = _core.Framer(lines=True)
     as_utf8 = _AS_UTF8.get(codecs.lookup(encoding).name, lambda each: _transcode(each, encoding))
-    with closing(storage.blocks(path, compression)) as blocks:
+    with closing(storage.blocks(path, compression, options)) as blocks:
         try:
             yield from _frame(framer, as_utf8(blocks))
         except CorruptDataError as error:
@@ -36,10 +44,14 @@ def lines(
             raise storage.damaged(path, f"line {framer.count + 1}", problem) from None
 
 
-def json_lines(path: str, *, compression: str | None) -> Iterator[list[Any]]:
+def json_lines(
+    path: str, *, compression: str | None, options: Options = DEFAULT
+) -> Iterator[list[Any]]:
     number = 0
     parse = json.JSONDecoder().raw_decode  # on short lines, json.loads takes twice as long
-    texts = lines(path, encoding="utf-8-sig", compression=compression, advice="use UTF-8")
+    texts = lines(
+        path, encoding="utf-8-sig", compression=compression, options=options, advice="use UTF-8"
+    )
     with closing(texts):
         for chunk in texts:
             values = []

@@ -6,12 +6,14 @@ import gzip
 import http.server
 import io
 import lzma
+import os
 import pickle
 import random
 import re
 import sys
 import threading
 import uuid
+import zlib
 
 import pytest
 from formats import FORMATS, before_damage
@@ -19,8 +21,9 @@ from support import require, run_script
 
 import sdbs
 from sdbs._readers import storage
+from sdbs._storage import local
 
-SUFFIXES = {"gzip": ".gz", "bz2": ".bz2", "xz": ".xz", "zstd": ".zst"}
+SUFFIXES = {"gzip": ".gz", "zlib": ".zz", "bz2": ".bz2", "xz": ".xz", "zstd": ".zst"}
 WORDS = ["one", "two", "trés"]
 
 
@@ -28,7 +31,7 @@ def compress(data, compression):
     if compression == "zstd":
         zstd = require("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
         return zstd.compress(data, options={zstd.CompressionParameter.checksum_flag: 1})
-    return {"gzip": gzip, "bz2": bz2, "xz": lzma}[compression].compress(data)
+    return {"gzip": gzip, "zlib": zlib, "bz2": bz2, "xz": lzma}[compression].compress(data)
 
 
 def elements(format, words=WORDS):
@@ -42,6 +45,50 @@ def test_compression_by_name_or_argument(format, compression, write):
     for name in (f"a{suffix}", f"Café [2] (copy){suffix.upper()}"):
         assert list(format.read(write(data, name))) == elements(format)
     assert list(format.read(write(data), compression=compression)) == elements(format)
+
+
+@pytest.mark.parametrize(
+    ("name", "given", "compression"),
+    [
+        *(("a", "GZIP", "gzip"), ("a", "ZLIB", "zlib"), ("a.gz", "", None)),
+        *((f"a.{each}", "infer", each) for each in ("gzip", "zlib", "zstd")),
+    ],
+)
+def test_tensorflows_spellings_and_the_longer_suffixes(name, given, compression, write):
+    data = FORMATS["tfrecord"].encode(WORDS)
+    path = write(compress(data, compression) if compression else data, name)
+    assert list(sdbs.read_tfrecord(path, compression=given)) == elements(FORMATS["tfrecord"])
+
+
+def test_the_records_before_a_wrong_gzip_checksum_arrive(write):
+    data = bytearray(gzip.compress(b"a\nb\n"))
+    data[-6] ^= 1
+    assert before_damage(sdbs.read_lines(write(data, "a.gz")), "line 3: bad gzip") == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("change", "fault"),
+    [
+        (lambda path, data: path.write_bytes(data[:10]), "it had 600,000 bytes and has 10"),
+        (lambda path, data: os.truncate(path, 500_000), "has 500,000"),
+        (lambda path, data: path.write_bytes(data.replace(b"old", b"new")), "written over"),
+        (lambda path, data: path.write_bytes(data.replace(b"old", b"newer")), "written over"),
+        (lambda path, data: path.touch(), None),
+        (lambda path, data: path.write_bytes(data + b"old\n"), None),
+        (lambda path, data: path.unlink(), None),
+    ],
+)
+def test_a_file_that_changes_under_its_reader(change, fault, write):
+    data = b"old\n" * 150_000
+    path = write(data)
+    os.utime(path, (1, 1))
+    lines = iter(sdbs.read_lines(path).loader(threads=0))
+    next(lines)
+    change(path, data)
+    if fault:
+        before_damage(lines, f"data changed while it was in use .*{fault}")
+    else:
+        assert set(lines) == {"old"}
 
 
 @pytest.mark.parametrize("name", ["lines", "jsonl", "tfrecord", "tar"])
@@ -156,14 +203,15 @@ def test_a_file_that_has_gone_is_not_called_damaged(format, write):
 @pytest.mark.parametrize("compression", [None, "bz2"])
 def test_failing_storage_is_not_called_damage(format, compression, failure, write, monkeypatch):
     class Failing(io.FileIO):
-        def readinto(self, buffer):
+        def read(self, size):
             if self.tell():
                 raise failure
-            return super().readinto(memoryview(buffer)[:5])
+            return super().read(min(size, 5))
 
     data = format.encode(WORDS)
     path = write(compress(data, compression) if compression else data)
-    monkeypatch.setattr(storage, "open_stored", lambda path: io.BufferedReader(Failing(path), 8))
+    monkeypatch.setattr(local, "open", lambda path, *_, **__: Failing(path), raising=False)
+    monkeypatch.setattr(require("pyarrow"), "OSFile", Failing)
     with pytest.raises(type(failure)):
         list(format.read(path, compression=compression))
 
@@ -207,14 +255,6 @@ def test_http(format, web_folder, write):
     assert list(format.read(urls)) == elements(format)
     with pytest.raises(FileNotFoundError):
         format.read(f"{web_folder}/c")
-
-
-def test_a_server_without_range_requests_can_be_read_through_a_copy(web_folder, write):
-    lines = ["x" * 999] * 12_000  # more than fsspec fetches at once
-    write("\n".join(lines).encode(), "large")
-    with pytest.raises(ValueError, match="range requests"):
-        list(sdbs.read_lines(f"{web_folder}/large"))
-    assert list(sdbs.read_lines(f"simplecache::{web_folder}/large")) == lines
 
 
 def test_optional_packages_are_not_imported_and_are_named_when_missing():

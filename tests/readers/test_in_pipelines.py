@@ -12,11 +12,13 @@ import time
 
 import pytest
 from formats import before_damage
-from support import PATIENCE
+from support import PATIENCE, require
 
 import sdbs
 from sdbs._readers import storage
+from sdbs._storage import local
 
+Opened = collections.namedtuple("Opened", "name file")
 SIZES = [3, 0, 7, 1, 4]
 FILES = [[f"{file}-{n}" for n in range(size)] for file, size in enumerate(SIZES)]
 
@@ -31,11 +33,17 @@ def opened(monkeypatch):
     """Each file that a reader opens."""
     files = []
 
-    def open_stored(path, original=storage.open_stored):
-        files.append(original(path))
-        return files[-1]
+    def noting(original):
+        def open_file(path, *arguments, **options):
+            file = original(path, *arguments, **options)
+            files.append(Opened(os.fsdecode(path), file))
+            return file
 
-    monkeypatch.setattr(storage, "open_stored", open_stored)
+        return open_file
+
+    pyarrow = require("pyarrow")
+    monkeypatch.setattr(local, "open", noting(open), raising=False)
+    monkeypatch.setattr(pyarrow, "OSFile", noting(pyarrow.OSFile))
     return files
 
 
@@ -70,7 +78,7 @@ def test_a_rank_opens_only_its_own_files(format, paths, opened, policy, ranks):
         opened.clear()
         share = list(dataset.auto_shard(ranks, rank, policy=policy))
         assert share == list(map(format.element, interleaved(FILES[rank::ranks], 2)))
-        assert [file.name for file in opened] == paths[rank::ranks]
+        assert sorted(file.name for file in opened) == paths[rank::ranks]
 
 
 def test_fewer_files_than_ranks(format, paths):
@@ -139,7 +147,7 @@ def test_files_are_closed_however_a_pass_ends(format, paths, opened, threads, wr
     with format.read([paths[0], write(b"\xff" * 600)], interleave=2).loader(threads=0) as loader:
         before_damage(loader, "data, ")
     assert len(opened) > len(paths)
-    assert all(file.closed for file in opened)
+    assert all(file.closed for _, file in opened)
 
 
 def test_a_pipe_is_read_as_it_fills(tmp_path):
@@ -156,7 +164,7 @@ def test_a_pipe_is_read_as_it_fills(tmp_path):
 def test_threads_read_for_a_busy_consumer_and_a_hasty_one_reads_itself(write, monkeypatch):
     readers = []
 
-    def blocks(path, compression):
+    def blocks(path, compression, options):
         while True:
             readers.append(threading.get_ident())
             yield b"line\n" * 64
