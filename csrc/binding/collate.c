@@ -69,16 +69,21 @@ static PyObject *collate_tuples(sdbs_stacking *stacking, PyObject *const *tuples
 
 /* NULL with no exception if the key is absent, which a defaultdict must not hide. */
 static PyObject *look_up(PyObject *mapping, PyObject *key) {
+    if (mapping == Py_None)
+        Py_RETURN_NONE;
     if (PyDict_CheckExact(mapping))
         return Py_XNewRef(PyDict_GetItemWithError(mapping, key));
     return PySequence_Contains(mapping, key) == 1 ? PyObject_GetItem(mapping, key) : NULL;
 }
 
-static PyObject *collate_mappings(sdbs_stacking *stacking, PyObject *const *mappings, PyObject *pad,
-                                  const sdbs_field *field, PyObject **children) {
-    PyObject *keys = PyMapping_Keys(mappings[0]);
+static PyObject *collate_mappings(sdbs_stacking *stacking, PyObject *const *mappings,
+                                  PyObject *model, PyObject *pad, const sdbs_field *field,
+                                  PyObject **children) {
+    PyObject *keys = PyMapping_Keys(model);
     PyObject *batch = keys ? PyDict_New() : NULL;
-    for (Py_ssize_t i = 1; batch && i < stacking->count; i++) {
+    for (Py_ssize_t i = 0; batch && i < stacking->count; i++) {
+        if (mappings[i] == model || mappings[i] == Py_None)
+            continue;
         Py_ssize_t size = PyObject_Size(mappings[i]);
         if (size != PyList_GET_SIZE(keys))
             Py_SETREF(batch, size < 0 ? NULL : keys_differ(field, keys, mappings[i]));
@@ -104,12 +109,17 @@ static PyObject *collate_mappings(sdbs_stacking *stacking, PyObject *const *mapp
 
 static PyObject *collate_at(sdbs_stacking *stacking, PyObject *const *elements, PyObject *pad,
                             const sdbs_field *field) {
-    sdbs_node node = sdbs_node_of(elements[0]);
-    for (Py_ssize_t i = 1; i < stacking->count; i++) {
-        if (sdbs_node_of(elements[i]) != node)
-            return sdbs_leaves_differ(field, elements[0], elements[i]);
+    PyObject *model = elements[0];
+    for (Py_ssize_t i = 1; i < stacking->count && model == Py_None; i++)
+        model = elements[i];
+    sdbs_node node = sdbs_node_of(model);
+    /* A field that is a missing struct counts as one whose own fields are all missing. */
+    PyObject *missing = field && node == SDBS_MAPPING ? Py_None : NULL;
+    for (Py_ssize_t i = 0; i < stacking->count; i++) {
+        if (sdbs_node_of(elements[i]) != node && elements[i] != missing)
+            return sdbs_leaves_differ(field, model, elements[i]);
     }
-    if (check_pad(pad, elements[0], field) < 0)
+    if (check_pad(pad, model, field) < 0)
         return NULL;
     if (node == SDBS_LEAF)
         return stacking->how->stack ? stacking->how->stack(stacking, pad, field)
@@ -119,7 +129,7 @@ static PyObject *collate_at(sdbs_stacking *stacking, PyObject *const *elements, 
         return PyErr_NoMemory();
     PyObject *batch = node == SDBS_TUPLE
                           ? collate_tuples(stacking, elements, pad, field, children)
-                          : collate_mappings(stacking, elements, pad, field, children);
+                          : collate_mappings(stacking, elements, model, pad, field, children);
     PyMem_Free(children);
     return batch;
 }

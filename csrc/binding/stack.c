@@ -4,6 +4,9 @@
 #include "core/base/numbers.h"
 #include "core/rows/copy.h"
 
+/* The module of the rare cases that are easier in Python. */
+#define RARE_CASES "sdbs._collating"
+
 PyObject *sdbs_leaves_differ(const sdbs_field *field, PyObject *one, PyObject *other) {
     return sdbs_field_error(PyExc_ValueError, field,
                             "is %.80R (%s) in one element of a batch and %.80R (%s) in another: "
@@ -31,9 +34,12 @@ static bool is_empty_list(PyObject *leaf) {
 
 static bool starts_with_number(PyObject *list) {
     for (int depth = 0; depth < SDBS_MAX_AXES && PyList_Check(list); depth++) {
+        Py_ssize_t first = 0;
+        while (first < PyList_GET_SIZE(list) - 1 && PyList_GET_ITEM(list, first) == Py_None)
+            first++;
         if (PyList_GET_SIZE(list) == 0)
             return true;
-        list = PyList_GET_ITEM(list, 0);
+        list = PyList_GET_ITEM(list, first);
     }
     return is_number(list);
 }
@@ -99,8 +105,20 @@ static PyObject *stack_scalars(PyObject *const *scalars, npy_intp count) {
     return batch;
 }
 
+/* NumPy makes floats of integers if some are too large for int64 and others are not. */
+static bool may_be_rounded(PyArrayObject *array) {
+    const double *items = PyArray_DATA(array);
+    npy_intp count = PyArray_TYPE(array) == NPY_FLOAT64 ? PyArray_SIZE(array) : 0;
+    for (npy_intp i = 0; i < count; i++) {
+        if (items[i] >= 0x1p63)
+            return true;
+    }
+    return false;
+}
+
 /* None for a list that is not numbers in a regular shape. */
 static PyObject *list_as_array(PyObject *list, const sdbs_field *field) {
+    static PyObject *exactly;
     Py_ssize_t size = PyList_GET_SIZE(list);
     if (size && all_of_type(PySequence_Fast_ITEMS(list), size, &PyLong_Type))
         return stack_integers(PySequence_Fast_ITEMS(list), size, field);
@@ -110,8 +128,14 @@ static PyObject *list_as_array(PyObject *list, const sdbs_field *field) {
     if (!array && !PyErr_ExceptionMatches(PyExc_ValueError))
         return NULL;
     PyErr_Clear();
-    if (array && !PyArray_ISOBJECT((PyArrayObject *)array) &&
-        !PyArray_ISSTRING((PyArrayObject *)array))
+    if (array &&
+        (PyArray_ISOBJECT((PyArrayObject *)array) || may_be_rounded((PyArrayObject *)array))) {
+        Py_DECREF(array);
+        return sdbs_import(&exactly, RARE_CASES, "list_exactly")
+                   ? PyObject_CallFunction(exactly, "ON", list, sdbs_field_name(field))
+                   : NULL;
+    }
+    if (array && !PyArray_ISSTRING((PyArrayObject *)array))
         return array;
     Py_XDECREF(array);
     Py_RETURN_NONE;
@@ -150,6 +174,7 @@ typedef struct common_form {
     int axes;
     npy_intp shape[SDBS_MAX_AXES + 1]; /* the batch's */
     bool ragged;
+    bool rounds; /* the dtype is a float because signed integers met unsigned ones */
 } common_form;
 
 /* An empty list has no dtype or rank of its own, so it takes the others'. */
@@ -180,7 +205,9 @@ static int find_common_form(common_form *form, PyObject *const *leaves, PyArrayO
             continue;
         /* NumPy would spell the numbers out to match the text. */
         bool mixed = PyDataType_ISSTRING(dtype) != PyDataType_ISSTRING(form->dtype);
+        bool integers = PyDataType_ISINTEGER(dtype) && PyDataType_ISINTEGER(form->dtype);
         Py_SETREF(form->dtype, mixed ? NULL : PyArray_PromoteTypes(form->dtype, dtype));
+        form->rounds |= integers && form->dtype && PyDataType_ISFLOAT(form->dtype);
         if (!form->dtype) {
             PyErr_Clear();
             sdbs_leaves_differ(field, leaves[model], leaves[i]);
@@ -238,13 +265,25 @@ static int copy_arrays(PyArrayObject *batch, PyArrayObject **arrays, const commo
     return 0;
 }
 
+static int avoid_rounding(common_form *form, PyArrayObject **arrays, const sdbs_field *field) {
+    static PyObject *exact_dtype;
+    Py_SETREF(form->dtype,
+              sdbs_import(&exact_dtype, RARE_CASES, "exact_dtype")
+                  ? (PyArray_Descr *)PyObject_CallFunction(
+                        exact_dtype, "NON", list_of((PyObject **)arrays, form->shape[0]),
+                        form->dtype, sdbs_field_name(field))
+                  : NULL);
+    return form->dtype ? 0 : -1;
+}
+
 static PyObject *stack_arrays(sdbs_stacking *stacking, PyObject *const *leaves,
                               PyArrayObject **arrays, PyObject *pad, const sdbs_field *field) {
     static PyObject *stack_objects;
     common_form form = {.shape = {stacking->count}};
     PyArrayObject *padding = NULL;
     PyObject *batch = NULL;
-    if (find_common_form(&form, leaves, arrays, pad, field) < 0)
+    if (find_common_form(&form, leaves, arrays, pad, field) < 0 ||
+        (form.rounds && avoid_rounding(&form, arrays, field) < 0))
         goto done;
     const sdbs_collation *how = stacking->how;
     if (pad && form.axes && form.shape[1] == how->length && how->padded_length > how->length) {
@@ -270,6 +309,36 @@ done:
     return batch;
 }
 
+/* Stacks `leaves` again, once each None has become NaN, NaT or an empty list. */
+static PyObject *stack_with_gaps(sdbs_stacking *stacking, PyObject *const *leaves, PyObject *pad,
+                                 const sdbs_field *field, PyObject *number) {
+    static PyObject *fill_gaps;
+    PyObject *filled =
+        sdbs_import(&fill_gaps, RARE_CASES, "fill_gaps")
+            ? PyObject_CallFunction(fill_gaps, "NO", list_of(leaves, stacking->count),
+                                    pad ? Py_True : Py_False)
+            : NULL;
+    PyObject *batch = NULL;
+    if (filled == Py_None)
+        sdbs_leaves_differ(field, number, Py_None);
+    else if (filled)
+        batch = sdbs_stack_leaves(stacking, PySequence_Fast_ITEMS(filled), pad, field);
+    Py_XDECREF(filled);
+    return batch;
+}
+
+/* Tensors of a dtype that NumPy lacks stay tensors. Anything else leaves the TypeError as it is. */
+static PyObject *stack_unconverted(const sdbs_stacking *stacking, PyObject *const *leaves,
+                                   PyObject *pad, const sdbs_field *field) {
+    static PyObject *stack_tensors;
+    PyObject *refusal = sdbs_take_exception(), *batch = NULL;
+    if (sdbs_import(&stack_tensors, RARE_CASES, "stack_narrow_floats"))
+        batch = PyObject_CallFunction(stack_tensors, "NONO", list_of(leaves, stacking->count),
+                                      pad ? pad : Py_None, sdbs_field_name(field), refusal);
+    Py_XDECREF(refusal);
+    return batch;
+}
+
 static PyObject *stack_any(sdbs_stacking *stacking, PyObject *const *leaves, PyObject *pad,
                            const sdbs_field *field) {
     PyObject *arrays = PyList_New(stacking->count);
@@ -278,20 +347,26 @@ static PyObject *stack_any(sdbs_stacking *stacking, PyObject *const *leaves, PyO
         PyObject *array = sdbs_leaf_as_array(leaves[i], field);
         if (!array) {
             Py_DECREF(arrays);
-            return NULL;
+            return PyErr_ExceptionMatches(PyExc_TypeError)
+                       ? stack_unconverted(stacking, leaves, pad, field)
+                       : NULL;
         }
         PyList_SET_ITEM(arrays, i, array);
-        if (array == Py_None && !object)
+        /* A list with nothing in it, at any depth, may as well be one of text. */
+        if (array == Py_None && (!object || object == Py_None))
             object = leaves[i];
-        else if (array != Py_None && !number && !is_empty_list(leaves[i]))
+        else if (array != Py_None && !number &&
+                 (!PyList_Check(leaves[i]) || PyArray_SIZE((PyArrayObject *)array)))
             number = leaves[i];
     }
     if (!arrays)
         return NULL;
     PyObject *batch;
-    if (!object)
+    if (!object && (number || pad))
         batch = stack_arrays(stacking, leaves, (PyArrayObject **)PySequence_Fast_ITEMS(arrays), pad,
                              field);
+    else if (number && object == Py_None)
+        batch = stack_with_gaps(stacking, leaves, pad, field, number);
     else if (number)
         batch = sdbs_leaves_differ(field, number, object);
     else

@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 
 # JSON files write 1.0 as 1, and arithmetic mixes Python's numbers with NumPy's.
-_ALIKE = [{"int", "float"}, {"int", "int64"}, {"float", "float64"}]
+_ALIKE = [{"int", "float"}, {"int", "int64"}, {"float", "float64"}, {"datetime", "Timestamp"}]
+_MISSING = ("NoneType", "NaTType", "NAType")  # the last two are pandas's
 
 
 def describe(element: Any) -> Any:
-    if element is None or (type(element) is list and not element):
+    if type(element).__name__ in _MISSING or (type(element) is list and not element):
         return None
     if isinstance(element, tuple):
         return [describe(item) for item in element]
@@ -24,11 +25,18 @@ def describe(element: Any) -> Any:
     for kind in (str, bytes):
         if isinstance(element, kind):
             return kind.__name__
-    if not hasattr(element, "dtype"):
+    if not (hasattr(element, "dtype") and hasattr(element, "ndim")):
         return type(element).__name__
-    array = np.asarray(element)
-    name = {"U": "str", "S": "bytes"}.get(array.dtype.kind) or str(array.dtype.newbyteorder("="))
-    return f"{name} of rank {array.ndim}" if array.ndim else name
+    return (
+        f"{_dtype_name(element)} of rank {element.ndim}" if element.ndim else _dtype_name(element)
+    )
+
+
+def _dtype_name(array: Any) -> str:
+    if not isinstance(array.dtype, np.dtype):  # PyTorch's names are NumPy's, and it has more
+        return str(array.dtype).removeprefix("torch.")
+    native = array.dtype if array.dtype.isbuiltin else array.dtype.newbyteorder("=")
+    return {"U": "str", "S": "bytes"}.get(native.kind) or str(native)
 
 
 def _key_text(key: Any) -> str:

@@ -15,7 +15,9 @@ _classes: dict[bytes, type] = {}
 
 
 def as_array(value: Any) -> Any:
-    """A memory map or a plain CPU tensor as an array; anything else as None."""
+    """A memory map, a plain CPU tensor or a bfloat16 as an array; anything else as None."""
+    if isinstance(value, np.generic) and type(value).__module__ == "ml_dtypes":
+        return np.asarray(value)
     if type(value) is np.memmap:
         return value
     torch = sys.modules.get("torch")
@@ -41,9 +43,9 @@ def refusal(value: Any) -> str:
     array_like = hasattr(value, "__array__") or hasattr(value, "__array_interface__")
     fix = "a plain NumPy array of numbers" if array_like else "one of those"
     return (
-        f"is of type {kind}, and a cache stores only arrays, CPU tensors of NumPy's dtypes, "
-        f"numbers, str, bytes and None, and lists, tuples and dicts of them: turn it into {fix} "
-        "before cache(), or make it in a map after cache()"
+        f"is of type {kind}, and a cache stores only arrays, CPU tensors, numbers, dates, times, "
+        "decimals, str, bytes and None, and lists, tuples and dicts of them: turn it into "
+        f"{fix} before cache(), or make it in a map after cache()"
     )
 
 
@@ -52,6 +54,8 @@ def describe_dtype(dtype: np.dtype[Any]) -> bytes | None:
     """None for a dtype that would not come back as itself."""
     if dtype.hasobject:
         return None
+    if dtype.type.__module__ == "ml_dtypes" and dtype.isnative:  # NumPy describes these as void
+        return json.dumps({"ml_dtypes": dtype.name}).encode()
     try:
         description = json.dumps(dtype.descr if dtype.names else dtype.str).encode()
         return description if parse_dtype(description) == dtype else None
@@ -66,10 +70,22 @@ def _fields(description: Any) -> Any:
     return [(name, _fields(kind), *map(tuple, shape)) for name, kind, *shape in description]
 
 
+def _of_ml_dtypes(name: Any) -> np.dtype[Any]:
+    import ml_dtypes
+
+    kind = vars(ml_dtypes).get(name)
+    if not (isinstance(kind, type) and issubclass(kind, np.generic)):
+        raise ValueError("not a dtype")
+    return np.dtype(kind)
+
+
 @functools.lru_cache(maxsize=256)
 def parse_dtype(description: bytes) -> np.dtype[Any]:
     try:
-        dtype: np.dtype[Any] = npy.descr_to_dtype(_fields(json.loads(description)))
+        parsed = json.loads(description)
+        if isinstance(parsed, dict):
+            return _of_ml_dtypes(parsed.get("ml_dtypes"))
+        dtype: np.dtype[Any] = npy.descr_to_dtype(_fields(parsed))
     except (SyntaxError, OverflowError, RecursionError) as error:
         raise ValueError("not a dtype") from error
     if dtype.hasobject or dtype.subdtype:

@@ -42,7 +42,7 @@ class StatusError(Exception):
 
 
 class GaveUpError(OSError):
-    """Storage kept failing. Whoever made the request as part of another does not try again."""
+    """Storage kept failing for as long as a request is tried."""
 
 
 def _seconds() -> float:
@@ -75,8 +75,10 @@ def _answer(error: Any) -> tuple[int, Any] | None:
         answers = [
             (getattr(holder, name, None), getattr(holder, "headers", None))
             for holder in (error, response)
-            for name in ("status", "status_code", "code")
+            for name in ("status", "status_code")
         ]
+        if type(error).__name__ == "HttpError":  # gcsfs's. Elsewhere a code may be anything.
+            answers.append((getattr(error, "code", None), None))
     failures = (each for each in answers if isinstance(each[0], int) and 300 <= each[0] < 600)
     return next(failures, None)
 
@@ -119,6 +121,17 @@ def _in_words(error: BaseException, status: int | None) -> str:
     return f"{said} ({detail})" if detail and detail != phrase else said
 
 
+def _report(kind: type[OSError], number: int, message: str) -> OSError:
+    report = kind(number, message)
+    vars(report)["reported"] = True
+    return report
+
+
+def _is_report(error: Exception) -> bool:
+    """Whether it ended the attempts at a request that was made as part of this one."""
+    return "reported" in vars(error)
+
+
 class Attempts:
     """The tries at one request. Call `failed` with each exception, and try again if it returns.
 
@@ -146,7 +159,7 @@ class Attempts:
     def failed(self, error: Exception) -> None:
         status = status_of(error)
         known = status or _is_broken_connection(error)
-        if isinstance(error, Error | GaveUpError) or not known:
+        if isinstance(error, Error) or _is_report(error) or not known:
             raise error
         name, problem = urls.unsigned(self._url), _in_words(error, status)
         # A client's own exception would print the whole URL.
@@ -164,8 +177,9 @@ class Attempts:
                 return
             problem += f"; gave up after {self._failures} tries in {allowed:g} s"
             problem += " (set SDBS_RETRY_SECONDS to wait longer)"
-            raise GaveUpError(errno.EIO, f"{name}: {problem}") from cause
-        raise OSError(_BY_STATUS.get(status or 0, errno.EIO), f"{name}: {problem}") from cause
+            raise _report(GaveUpError, errno.EIO, f"{name}: {problem}") from cause
+        number = _BY_STATUS.get(status or 0, errno.EIO)
+        raise _report(OSError, number, f"{name}: {problem}") from cause
 
     def _pause(self, at_least: float, at_most: float) -> None:
         longest = min(_FIRST_PAUSE * 2 ** min(self._failures, 16), _LONGEST_PAUSE)

@@ -114,8 +114,9 @@ def test_tensors_stay_tensors():
     (decoded,) = round_trip([tensor])
     assert type(decoded) is torch.Tensor
     assert torch.equal(decoded, tensor)
-    with pytest.raises(TypeError, match="bfloat16"):
-        round_trip([tensor.bfloat16()])
+    assert torch.equal(round_trip([tensor.bfloat16()])[0], tensor.bfloat16())
+    with pytest.raises(TypeError, match="float32"):
+        round_trip([tensor.requires_grad_()])
 
 
 def test_nesting_has_a_limit():

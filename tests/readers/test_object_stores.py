@@ -4,6 +4,7 @@ import gzip
 import itertools
 import os
 import pickle
+import socket
 import uuid
 import zipfile
 
@@ -29,6 +30,10 @@ def no_real_account(monkeypatch):
     monkeypatch.setenv("AWS_CONFIG_FILE", os.devnull)
     monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", os.devnull)
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    with socket.socket() as deaf:  # for a request that has lost its options
+        deaf.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{deaf.getsockname()[1]}")
+        yield
 
 
 def options_for(endpoint):
@@ -113,7 +118,7 @@ def test_a_cached_pass_costs_one_listing_and_sees_a_change(bucket, calls):
     assert calls == ["list_objects_v2"]
     assert list(cached) == ["old"] * 12
     calls.clear()
-    assert list(cached) == ["old"] * 12
+    assert list(iter(cached)) == ["old"] * 12
     assert calls == ["list_objects_v2"]
     bucket.put("d/11", b"new\n")
     assert list(cached) == ["old"] * 11 + ["new"]
@@ -249,9 +254,9 @@ def test_a_refusal_that_is_dressed_as_a_missing_file_is_tried_again(mock):
 def test_any_file_system_is_listed_once_for_a_cached_pass(mock):
     mock.files.update({f"box/{n}": b"a\n" for n in range(50)})
     cached = sdbs.read_lines("mock://box/*").cache()
-    assert len(list(cached)) == 50
+    assert len(cached) == 50
     mock.asked.clear()
-    assert len(list(cached)) == 50
+    assert sum(1 for _ in cached) == 50
     assert mock.asked == ["ls"]
 
 

@@ -102,6 +102,7 @@ static PyObject *key_of(const char *bytes, int64_t size) {
 }
 
 static PyObject *read_sized(const reading *from, sdbs_tag tag) {
+    static PyObject *read_spelled;
     int64_t size = sdbs_span_count(from->sizes);
     const char *bytes = read_data(from, size);
     if (!bytes)
@@ -113,6 +114,10 @@ static PyObject *read_sized(const reading *from, sdbs_tag tag) {
         return PyBytes_FromStringAndSize(bytes, size);
     case SDBS_TAG_BIG_INT:
         return blame_bytes(PyObject_CallFunction((PyObject *)&PyLong_Type, "y#i", bytes, size, 16));
+    case SDBS_TAG_SPELLED:
+        return sdbs_import(&read_spelled, "sdbs._cache.spelling", "read_spelled")
+                   ? blame_bytes(PyObject_CallFunction(read_spelled, "y#", bytes, size))
+                   : NULL;
     default:
         return from->decoder->load ? PyObject_CallFunction(from->decoder->load, "y#", bytes, size)
                                    : sdbs_not_a_row();
@@ -321,6 +326,7 @@ static PyObject *read_value(const reading *from, int depth) {
     case SDBS_TAG_STR:
     case SDBS_TAG_BYTES:
     case SDBS_TAG_FOREIGN:
+    case SDBS_TAG_SPELLED:
         return read_sized(from, tag);
     case SDBS_TAG_ARRAY:
     case SDBS_TAG_SCALAR:

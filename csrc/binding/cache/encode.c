@@ -69,9 +69,14 @@ static int write_integer(const writing *to, PyObject *value) {
 }
 
 static int write_foreign(const writing *to, PyObject *value, const sdbs_field *field) {
-    static PyObject *refusal;
+    static PyObject *spell, *refusal;
     if (to->encoder->dump)
         return write_bytes(to, SDBS_TAG_FOREIGN, PyObject_CallOneArg(to->encoder->dump, value));
+    PyObject *spelled =
+        sdbs_import(&spell, "sdbs._cache.spelling", "spell") ? PyObject_CallOneArg(spell, value) : NULL;
+    if (spelled != Py_None)
+        return write_bytes(to, SDBS_TAG_SPELLED, spelled);
+    Py_DECREF(spelled);
     PyObject *why = sdbs_import(&refusal, SDBS_VALUES_MODULE, "refusal")
                         ? PyObject_CallOneArg(refusal, value)
                         : NULL;
@@ -259,8 +264,10 @@ static int write_other(const writing *to, PyObject *value, const sdbs_field *fie
         return write_array(to, SDBS_TAG_SCALAR, PyArray_FromScalar(value, NULL), value, field);
     if (!sdbs_import(&as_array, SDBS_VALUES_MODULE, "as_array"))
         return -1;
-    return write_array(to, PyArray_Check(value) ? SDBS_TAG_ARRAY : SDBS_TAG_TENSOR,
-                       PyObject_CallOneArg(as_array, value), value, field);
+    sdbs_tag tag = PyArray_Check(value)               ? SDBS_TAG_ARRAY
+                   : PyArray_IsScalar(value, Generic) ? SDBS_TAG_SCALAR
+                                                      : SDBS_TAG_TENSOR;
+    return write_array(to, tag, PyObject_CallOneArg(as_array, value), value, field);
 }
 
 static int write_value(const writing *to, PyObject *value, const sdbs_field *field) {
