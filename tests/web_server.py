@@ -58,7 +58,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
 
 
 class WebServer(http.server.ThreadingHTTPServer):
-    """Serves `files`, by path. `hook(handler)` may answer a request itself, and then returns True."""
+    """Serves `files`, by path. `hook(handler)` returns True if it has answered a request."""
 
     request_queue_size = 256
 

@@ -29,14 +29,24 @@ def _reader(
     **params: Any,
 ) -> Dataset:
     params["compression"] = storage.check_compression(params["compression"])
-    options = Options(storage_options)
+    options = options_for(files, storage_options)
     paths = files if isinstance(files, Dataset) else from_files(files, storage_options=options)
-    open = functools.partial(_open, read, params, **({"options": options} if options else {}))
-    return paths._read(op, open, interleave=interleave, **params)
+    open = functools.partial(_open, read, params, options)
+    return paths._read(op, open, options, interleave=interleave, **params)
 
 
-def _open(read: _Format, params: dict[str, Any], path: Any, **more: Any) -> Iterator[list[Any]]:
-    return read(_paths.text(path), **params, **more)
+def _open(
+    read: _Format, params: dict[str, Any], options: Options, path: Any
+) -> Iterator[list[Any]]:
+    return read(_paths.text(path), options=options, **params)
+
+
+def options_for(files: Patterns | Dataset, given: Mapping[str, Any] | Options | None) -> Options:
+    """Those that were given, or else those of `from_files`, if the paths are still its own."""
+    stages = files._graph if given is None and isinstance(files, Dataset) else ()
+    if not all(stage.only_chooses for stage in stages):  # credentials must not reach other hosts
+        return Options(given)
+    return Options(next((each.storage_options for each in stages if each.storage_options), given))
 
 
 def read_lines(

@@ -41,7 +41,7 @@ def batch(*elements, **options):
 def stored(values, folder):
     """As the second pass over a cache gives them."""
     cached = sdbs.from_generator(lambda: [{"v": values}]).cache(folder, key="k")
-    return list(cached)[0]["v"]
+    return cached[0]["v"]
 
 
 def test_dates_and_decimals_come_back_from_a_cache_as_they_were(tmp_path):
@@ -173,10 +173,11 @@ def test_nanoseconds_without_pandas(tmp_path):
         sys.meta_path.insert(0, NoPandas)
         import datetime, numpy as np, pyarrow as pa, pyarrow.parquet as pq, sdbs
         ns, fine = pa.timestamp("ns"), 1_700_000_000_123_456_789
+        deep = pa.struct({"l": pa.list_(ns), "n": pa.int8()})
         table = pa.table({
             "t": pa.array([fine, None], ns),
             "coarse": pa.array([1000, None], ns),
-            "deep": pa.array([{"l": [fine], "n": 1}, None], pa.struct({"l": pa.list_(ns), "n": pa.int8()})),
+            "deep": pa.array([{"l": [fine], "n": 1}, None], deep),
             "long": pa.array([1, 2], pa.duration("ns")),
         })
         pq.write_table(table, sys.argv[1])
@@ -192,4 +193,26 @@ def test_nanoseconds_without_pandas(tmp_path):
             (batch,) = read(sys.argv[1], columns=["t"]).batch(2)
             print(*batch["t"])
     """
-    assert run_script(script, tmp_path / "a").split() == ["2023-11-14T22:13:20.123456789", "NaT"] * 2
+    assert (
+        run_script(script, tmp_path / "a").split() == ["2023-11-14T22:13:20.123456789", "NaT"] * 2
+    )
+
+
+@pytest.mark.parametrize(
+    "arrange",
+    [
+        lambda read, paths: read(paths, interleave=2),
+        lambda read, paths: read(sdbs.from_files(paths).shuffle()).shuffle(buffer_size=5).map(dict),
+        lambda read, paths: read(paths[0]).concatenate(read(paths[1:]).filter(bool)).repeat(),
+        lambda read, paths: read(sdbs.from_sequence(paths)).cache().shuffle(),
+        lambda read, paths: read(paths).auto_shard(2, 1, policy="file"),
+        lambda read, paths: sdbs.from_jsonl(paths).shuffle(),
+    ],
+)
+def test_an_error_from_batch_names_the_file_and_the_record(write, arrange):
+    lines = [[json.dumps({"ids": [1]})] * 6 for _ in range(3)]
+    lines[1][4] = json.dumps({"ids": [1, 2]})
+    paths = [write("\n".join(each).encode(), f"part-{n}") for n, each in enumerate(lines)]
+    with pytest.raises(ValueError, match="'ids'") as caught:
+        list(arrange(sdbs.read_jsonl, paths).batch(6).take(3))
+    assert f"record 5 of {paths[1]}" in caught.value.__notes__[-1]
