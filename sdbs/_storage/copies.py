@@ -31,6 +31,9 @@ class CopyingStore(Store):
     def path_of(self, url: str) -> str:
         return self._origin.path_of(url.removeprefix("simplecache::"))
 
+    def refresh(self) -> None:
+        self._origin.refresh()
+
     def look_up(self, path: str) -> Facts:
         self._seen.pop(path, None)
         return self._origin.look_up(path)

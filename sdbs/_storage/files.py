@@ -50,7 +50,7 @@ def look_up_file(path: str, options: Options = DEFAULT) -> File | None:
     """None for a file that can only be read from start to end, since its size is unknown."""
     if not urls.is_url(path):
         return None if os.path.exists(path) and not os.path.isfile(path) else _local_file(path)
-    facts = lookup.look_up(path, options)
+    facts = lookup.look_up(path, options, fresh=False)
     return None if facts and facts.size is None else _remote_file(path, facts, options)
 
 

@@ -23,11 +23,15 @@ _ENTRIES_PER_PAGE = 1000
 _Listing = list[tuple[str, Facts | None]]
 
 
-def look_up(url: str, options: Options, *, new_address: bool = False) -> Facts | None:
-    """None if there is no such file."""
+def look_up(
+    url: str, options: Options, *, new_address: bool = False, fresh: bool = True
+) -> Facts | None:
+    """None if there is no such file. Unless `fresh`, a listing of a moment ago will do."""
 
     def request() -> Facts:
         store, path = stores.locate(url, options)
+        if fresh:
+            store.refresh()
         return store.look_up(path)
 
     try:

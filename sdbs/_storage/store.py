@@ -6,7 +6,7 @@ import errno
 import threading
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any, Protocol
 
 from sdbs._errors import CorruptDataError
@@ -18,6 +18,7 @@ _MARKS = {
     *("mtime", "lastmodified", "last-modified", "last_modified", "updated", "created"),
 }
 _RECHECK_SECONDS = 10.0
+_TRUST_PER_SECOND_SPENT = 20
 _MOST_REMEMBERED = 100_000
 
 
@@ -98,16 +99,30 @@ class Store:
             nullcontext() if system.async_impl else threading.RLock()
         )
         self._seen: dict[str, tuple[float, Facts]] = {}
+        self._trusted_until = 0.0
         # A member of an archive, for one, is best read from start to end through one open file.
         self.reads_in_parts = bool(system.async_impl)
 
     def path_of(self, url: str) -> str:
         return str(self.system._strip_protocol(url))
 
+    def refresh(self) -> None:
+        """Has the next lookup ask the storage, whatever the file system remembers."""
+        self._trusted_until = 0.0
+
+    def _info(self, path: str) -> Any:
+        """Some list a whole folder to answer, which for each of its files would be quadratic."""
+        if (start := time.monotonic()) < self._trusted_until:
+            with suppress(FileNotFoundError):
+                return self.system.info(path)
+        self.system.invalidate_cache()
+        info = self.system.info(path)
+        self._trusted_until = start + _TRUST_PER_SECOND_SPENT * (time.monotonic() - start)
+        return info
+
     def look_up(self, path: str) -> Facts:
         with self.turn:
-            self.system.invalidate_cache()
-            info = self.system.info(path)
+            info = self._info(path)
         if info["type"] == "directory":
             raise FileNotFoundError(errno.ENOENT, "a folder, not a file", path)
         if len(self._seen) > _MOST_REMEMBERED:

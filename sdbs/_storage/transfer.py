@@ -13,7 +13,7 @@ from sdbs._storage.store import Facts, Reply, Store, changed
 PART_BYTES = 8 << 20  # of one request among several
 
 _FIRST_PART_BYTES = 1 << 20
-_PARTS_AHEAD = 4
+_MOST_PARTS_AHEAD = 4
 _PIECE_BYTES = 1 << 20  # of a reply that is read from start to end
 
 _counting = threading.Lock()
@@ -53,9 +53,12 @@ class Transfer:
         if self.facts.size is None:
             return
         parts: collections.deque[Future[bytes]] = collections.deque()
+        ahead = 1
         try:
             while parts or position < self.facts.size:
-                while len(parts) < _PARTS_AHEAD and position < self.facts.size:
+                # Only a reader that would wait gets more, so that a wide interleave holds little.
+                ahead = min(ahead + (not parts or not parts[0].done()), _MOST_PARTS_AHEAD)
+                while len(parts) < ahead and position < self.facts.size:
                     stop = min(position + min(position, PART_BYTES), self.facts.size)
                     parts.append(requests.submit(self.read, position, stop))
                     position = stop

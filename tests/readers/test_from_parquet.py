@@ -68,7 +68,9 @@ def test_columns_come_in_the_order_asked(paths):
 
 
 def test_files_of_unlike_types_give_alike_batches(write):
-    narrow = pa.table({"n": pa.array([1], pa.int8()), "t": [None], "c": pa.array(["a"]).dictionary_encode()})
+    narrow = pa.table(
+        {"n": pa.array([1], pa.int8()), "t": [None], "c": pa.array(["a"]).dictionary_encode()}
+    )
     wide = pa.table({"c": ["b"], "t": ["x"], "n": [2**40]})
     for name, table in (("0", narrow), ("1", wide)):
         pq.write_table(table, path := write(b"", name))

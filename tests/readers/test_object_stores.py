@@ -260,6 +260,16 @@ def test_any_file_system_is_listed_once_for_a_cached_pass(mock):
     assert mock.asked == ["ls"]
 
 
+def test_a_file_system_that_lists_for_each_lookup_is_not_asked_for_each_file(mock, monkeypatch):
+    """As Hugging Face's does. Here a listing takes a second."""
+    clock = itertools.count()
+    monkeypatch.setattr(_storage.store, "time", type("time", (), {"monotonic": clock.__next__}))
+    monkeypatch.setattr(mock, "invalidate_cache", lambda self: self.asked.append("forget"))
+    mock.files.update({f"box/{n}": b"a\n" for n in range(50)})
+    assert len(list(sdbs.read_lines("mock://box/*"))) == 50
+    assert 0 < mock.asked.count("forget") < 20
+
+
 @pytest.mark.parametrize("new", [TEXT[::-1] * 30, TEXT * 20], ids=["same size", "shorter"])
 def test_any_file_system_resumes_and_minds_a_replaced_file(mock, new):
     mock.files["box/a"] = TEXT * 30

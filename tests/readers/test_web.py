@@ -48,8 +48,8 @@ def hang_up(handler):
 
 def test_each_byte_is_fetched_once_and_parts_are_in_flight_together(web):
     lines = sdbs.read_lines(web.put("a", TEXT))
-    together = threading.Barrier(4, timeout=PATIENCE)
-    web.hook = lambda handler: 0 < handler.asked.start <= 60_000 and together.wait() < 0
+    together = threading.Barrier(2, timeout=PATIENCE)
+    web.hook = lambda handler: 0 < handler.asked.start <= 20_000 and together.wait() < 0
     web.sent.clear()
     assert list(lines) == LINES
     assert sum(web.sent) == len(TEXT)
