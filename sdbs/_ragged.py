@@ -20,14 +20,14 @@ class Ragged:
         data = np.asarray(data) if content == "array" else np.frombuffer(data, np.uint8)
         if data.dtype.hasobject or data.dtype.kind in "SUT" or data.ndim == 0:
             raise TypeError(f"a ragged column needs an array of numbers, not of {data.dtype}")
-        self._data = np.ascontiguousarray(data, data.dtype.newbyteorder("="))
-        self._starts = np.ascontiguousarray(starts, np.int64)
-        self._ends = np.ascontiguousarray(ends, np.int64)
-        self._content = content
-        if self._starts.ndim != 1 or self._starts.shape != self._ends.shape:
+        self.data = np.ascontiguousarray(data, data.dtype.newbyteorder("="))
+        self.starts = np.ascontiguousarray(starts, np.int64)
+        self.ends = np.ascontiguousarray(ends, np.int64)
+        self.content: Content = content
+        if self.starts.ndim != 1 or self.starts.shape != self.ends.shape:
             raise ValueError("a ragged column needs one start and one end for each row")
         if len(self) and (
-            self._starts.min() < 0 or self._ends.min() < -1 or self._ends.max() > len(data)
+            self.starts.min() < 0 or self.ends.min() < -1 or self.ends.max() > len(data)
         ):
             raise ValueError(f"a ragged column's bounds are outside its {len(data)} values")
 
@@ -38,7 +38,17 @@ class Ragged:
         return cls(b"".join(encoded), bounds[:-1], bounds[1:], "text")
 
     def __len__(self) -> int:
-        return len(self._starts)
+        return len(self.starts)
 
     def parts(self) -> tuple[NDArray[Any], NDArray[np.int64], NDArray[np.int64], Content]:
-        return self._data, self._starts, self._ends, self._content
+        return self.data, self.starts, self.ends, self.content
+
+    def as_objects(self) -> NDArray[Any]:
+        data = self.data if self.content == "array" else self.data.tobytes()
+        spans = zip(self.starts.tolist(), self.ends.tolist(), strict=True)
+        cells: list[Any] = [None if end < start else data[start:end] for start, end in spans]
+        if self.content == "text":
+            cells = [
+                each if each is None else each.decode(errors="surrogateescape") for each in cells
+            ]
+        return np.fromiter(cells, object, len(cells))

@@ -31,7 +31,7 @@ def columns_of(arrays: Any, fill: Any) -> tuple[Any, int]:
 
     def check(column: NDArray[Any] | Ragged, field: str) -> NDArray[Any] | Ragged:
         if isinstance(column, Ragged):
-            lengths.setdefault(len(column.starts), field)
+            lengths.setdefault(len(column), field)
             return column
         if column.ndim == 0:
             raise ValueError(f"{field} is the scalar {column}, which has no rows")

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from sdbs._ragged import Ragged
+from sdbs._ragged import Content, Ragged
 from sdbs._tables.missing import Gaps
 from sdbs._tables.python_values import PythonValues, is_list
 
@@ -72,7 +72,7 @@ def _missing(array: Any) -> NDArray[np.bool_]:
     return array.is_null().to_numpy(zero_copy_only=False)  # type: ignore[no-any-return]
 
 
-def _content(kind: Any) -> str | None:
+def _content(kind: Any) -> Content | None:
     if str(kind) in _BINARY or pa.types.is_fixed_size_binary(kind):
         return None if pa.types.is_decimal(kind) else "bytes"
     return "text" if str(kind) in _TEXT else None
@@ -118,7 +118,7 @@ def _dense(array: Any, gaps: Gaps) -> NDArray[Any]:
 
 
 def _strings(array: Any, gaps: Gaps) -> Ragged:
-    content = _content(array.type)
+    content: Content = _content(array.type) or "bytes"
     array = array.cast(_widened(array.type))
     if (filler := gaps.text(str if content == "text" else bytes)) is not None:
         array = array.fill_null(filler)
@@ -127,7 +127,7 @@ def _strings(array: Any, gaps: Gaps) -> Ragged:
     if len(array):
         edges = np.frombuffer(offsets, np.int64, len(array) + 1, 8 * array.offset)
     ends = np.where(_missing(array), -1, edges[1:]) if array.null_count else edges[1:]
-    return Ragged(np.frombuffer(data or b"", np.uint8), edges[:-1], ends, content)
+    return Ragged(data or b"", edges[:-1], ends, content)
 
 
 def _categories(array: Any, gaps: Gaps) -> Any:

@@ -2,16 +2,22 @@
  * reader.
  *
  * Each lane reads one iterator, and lanes take turns of one row. A lane whose iterator ends loses
- * its turn, and opens the next input element at its next one. */
+ * its turn, and opens the next input element at its next one.
+ *
+ * With several lanes of files, other threads read each file one step ahead. Elements are opened in
+ * their own order, whichever lane gets them, so the next files are begun before their turn too. */
 #include <stdlib.h>
 
 #include "core/base/host.h"
 #include "core/base/wait.h"
 #include "core/plan/keys.h"
-#include "core/run/cursor.h"
+#include "core/run/pass.h"
+#include "core/run/read_ahead.h"
 
 /* Rows in hand are passed on after so long, in case the iterator has become slow. */
 #define PATIENCE (4 * SDBS_MILLISECOND)
+/* The most threads that read ahead, and the most files that are open before their turn. */
+#define MOST_AHEAD 32
 
 typedef struct expand {
     void *function; /* makes an iterable of each element, or of nothing if there is no input */
@@ -44,7 +50,9 @@ static sdbs_code measure(sdbs_stage *stage, sdbs_error *error) {
 }
 
 typedef struct lane {
-    sdbs_row iterator; /* a hole if there is none */
+    bool open;
+    sdbs_row iterator;         /* only its origin, if it is read ahead */
+    sdbs_iteration *iteration; /* if it is */
     sdbs_block rows;
     int64_t head;
     int64_t numbered;
@@ -53,6 +61,7 @@ typedef struct lane {
 typedef struct expander {
     sdbs_cursor base;
     sdbs_feed input;
+    sdbs_read_ahead *ahead; /* or NULL */
     lane *lanes;
     int64_t current;
     int64_t open_lanes;
@@ -63,46 +72,89 @@ static const expand *own_of(const expander *self) {
     return self->base.reading.stage->own;
 }
 
+static int64_t files_ahead(const expander *self) {
+    return sdbs_min(own_of(self)->lanes, MOST_AHEAD);
+}
+
 static sdbs_code set_up(expander *self, sdbs_context *context) {
     const sdbs_stage *stage = self->base.reading.stage;
-    if (!(self->lanes = calloc((size_t)own_of(self)->lanes, sizeof(lane))))
+    const expand *own = own_of(self);
+    if (!(self->lanes = calloc((size_t)own->lanes, sizeof(lane))))
         return sdbs_fail_memory(context->error);
-    if (stage->input_count) {
-        sdbs_feed_aim(&self->input, &self->base.reading, stage->inputs[0]);
-        return SDBS_OK;
+    if (!stage->input_count) {
+        self->input.end = SDBS_END;
+        return sdbs_block_take(&self->input.rows, &(sdbs_row){0}, 1, context->error);
     }
-    self->input.end = SDBS_END;
-    return sdbs_block_take(&self->input.rows, &(sdbs_row){0}, 1, context->error);
+    sdbs_feed_aim(&self->input, &self->base.reading, stage->inputs[0]);
+    bool threads = context->pass && context->pass->options.threads;
+    return threads && own->chunked && own->lanes > 1
+               ? sdbs_read_ahead_new(context, stage, (int)files_ahead(self), &self->ahead)
+               : SDBS_OK;
+}
+
+/* Points `row` at the next input row, which it replaces by an iterator. */
+static sdbs_code open_next(expander *self, sdbs_row **row, sdbs_error *error) {
+    const sdbs_stage *stage = self->base.reading.stage;
+    int64_t position = self->input.position;
+    *row = sdbs_feed_pop(&self->input, 1);
+    sdbs_host_enter();
+    return stage->plan->functions->open(stage, own_of(self)->function, *row, position, 0, error);
+}
+
+/* Keeps enough files begun for the idle lanes and for those that end next. */
+static sdbs_code open_ahead(expander *self, sdbs_context *context) {
+    /* A user's stream of paths is waited for only when a lane needs one. */
+    const sdbs_stage *paths = self->input.reading.stage;
+    bool prompt = paths->indexed || !paths->calls_user;
+    sdbs_code code = SDBS_OK;
+    while (!code && sdbs_read_ahead_unclaimed(self->ahead) < files_ahead(self) &&
+           sdbs_feed_fill(&self->input, context, prompt, files_ahead(self))) {
+        sdbs_error failure = {0};
+        sdbs_row *iterator;
+        (void)open_next(self, &iterator, &failure);
+        code = sdbs_read_ahead_add(self->ahead, iterator, &failure, context->error);
+    }
+    return code;
+}
+
+static bool has_input(const expander *self) {
+    return self->ahead ? sdbs_read_ahead_unclaimed(self->ahead) : sdbs_feed_waiting(&self->input);
 }
 
 static sdbs_code open_lane(expander *self, lane *lane, sdbs_context *context) {
-    int64_t position = self->input.position;
-    sdbs_row *row = sdbs_feed_pop(&self->input, 1);
-    sdbs_host_enter();
-    sdbs_code code = context->plan->functions->open(
-        self->base.reading.stage, own_of(self)->function, row, position, 0, context->error);
-    if (!code) {
-        lane->iterator = *row;
-        lane->numbered = 0;
-        *row = (sdbs_row){0};
-        self->open_lanes++;
+    lane->open = true;
+    lane->numbered = 0;
+    self->open_lanes++;
+    if (self->ahead) {
+        lane->iteration = sdbs_read_ahead_claim(self->ahead, &lane->iterator.origin);
+        return open_ahead(self, context);
     }
+    sdbs_row *row;
+    sdbs_code code = open_next(self, &row, context->error);
+    lane->iterator = *row;
+    *row = (sdbs_row){0};
     return code;
 }
 
 static sdbs_code read_lane(expander *self, lane *lane, sdbs_context *context) {
     const sdbs_stage *stage = self->base.reading.stage;
     lane->head = lane->rows.count = 0;
-    sdbs_host_enter();
-    const sdbs_functions *functions = context->plan->functions;
-    sdbs_read_call *read = own_of(self)->chunked ? functions->read_chunk : functions->read_one;
-    sdbs_code code =
-        read(stage, lane->iterator.handle, self->position, &lane->rows, context->error);
+    sdbs_code code;
+    if (self->ahead) {
+        code = sdbs_read_ahead_take(self->ahead, lane->iteration, context, self->position,
+                                    &lane->rows);
+    } else {
+        sdbs_host_enter();
+        const sdbs_functions *functions = context->plan->functions;
+        sdbs_read_call *read = own_of(self)->chunked ? functions->read_chunk : functions->read_one;
+        code = read(stage, lane->iterator.handle, self->position, &lane->rows, context->error);
+    }
     sdbs_mark_expanded(stage, lane->iterator.origin, lane->numbered, lane->rows);
     lane->numbered += lane->rows.count;
     if (code != SDBS_END)
         return code;
     sdbs_row_clear(&lane->iterator);
+    lane->open = false;
     self->open_lanes--;
     return SDBS_OK;
 }
@@ -123,11 +175,11 @@ static sdbs_code take_turns(expander *self, sdbs_context *context, int64_t goal,
             self->position += count;
         } else if (sdbs_now_roughly() > deadline || (code = sdbs_context_check(context))) {
             break;
-        } else if (lane->iterator.handle) {
+        } else if (lane->open) {
             code = read_lane(self, lane, context);
-            if (lane->iterator.handle)
+            if (lane->open)
                 continue;
-        } else if (sdbs_feed_waiting(&self->input)) {
+        } else if (has_input(self)) {
             code = open_lane(self, lane, context);
             continue;
         } else if (self->input.end != SDBS_END || self->open_lanes == 0) {
@@ -138,13 +190,29 @@ static sdbs_code take_turns(expander *self, sdbs_context *context, int64_t goal,
     return code;
 }
 
+static sdbs_code next_with_threads(expander *self, sdbs_context *context, int64_t want,
+                                   sdbs_block *out) {
+    if (!self->lanes[self->current].open && !has_input(self))
+        sdbs_feed_fill(&self->input, context, 1, files_ahead(self));
+    int64_t start = sdbs_now(), first = out->count;
+    sdbs_code code = open_ahead(self, context);
+    if (!code)
+        code = take_turns(self, context, sdbs_add_capped(first, want), out);
+    /* Whoever reads a file charges the stage for the time. */
+    context->busy += sdbs_now() - start;
+    sdbs_context_count(self->base.reading.stage, out->count - first);
+    return code;
+}
+
 static sdbs_code expand_next(sdbs_cursor *cursor, sdbs_context *context, int64_t want,
                              sdbs_block *out) {
     expander *self = (expander *)cursor;
     sdbs_code code = self->lanes ? SDBS_OK : set_up(self, context);
     if (code)
         return code;
-    if (!self->lanes[self->current].iterator.handle) {
+    if (self->ahead)
+        return next_with_threads(self, context, want, out);
+    if (!self->lanes[self->current].open) {
         /* As many elements as have so far made `want` rows. */
         int64_t fanout = sdbs_max(1, self->position / sdbs_max(1, self->input.position));
         sdbs_feed_fill(&self->input, context, 1, self->position ? want / fanout : 1);
@@ -163,6 +231,7 @@ static void close_expander(sdbs_cursor *cursor) {
         sdbs_row_clear(&self->lanes[i].iterator);
     }
     free(self->lanes);
+    sdbs_read_ahead_close(self->ahead);
     sdbs_feed_close(&self->input);
     free(self);
 }
