@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 import sdbs
-from benchmarks.bench_readers import BATCH, count, made_up_text, sample
+from benchmarks.bench_readers import BATCH, count, sample
 from benchmarks.harness import peer, race
 from sdbs import _storage
 
@@ -80,8 +80,10 @@ def race_interleave(title: str, paths: Any, rounds: int = 5) -> None:
 
 
 def race_local_files(folder: Path) -> None:
-    words = (sample("text/tinyshakespeare.txt") or made_up_text()).split()
-    picks = np.random.default_rng(0).integers(0, len(words), (10_000, 100))
+    rng = np.random.default_rng(0)
+    made_up = b" ".join(rng.bytes(size).hex().encode() for size in rng.integers(1, 4, 20_000))
+    words = (sample("text/tinyshakespeare.txt") or made_up).split()
+    picks = rng.integers(0, len(words), (10_000, 100))
     text = b"".join(b" ".join(words[n] for n in line) + b"\n" for line in picks)
     for suffix, content in ((".gz", gzip.compress(text, 6)), ("", text)):
         paths = [folder / f"{n}.txt{suffix}" for n in range(FILES)]

@@ -39,13 +39,15 @@ def test_the_next_files_are_opened_ahead_but_no_more(read):
 
     def blocks(name):
         opened.append(name)
-        if name == "d":
+        if len(opened) == 4:
             ahead.set()
-        assert ahead.wait(PATIENCE)
         while True:
             yield b"line\n"
 
-    assert list(read(blocks, list("abcdefgh"), 2).take(50)) == ["line"] * 50
+    with read(blocks, list("abcdefgh"), 2).batch(50).loader(threads=1) as loader:
+        batches = iter(loader)
+        assert next(batches) == ["line"] * 50
+        assert ahead.wait(PATIENCE)
     assert sorted(opened) == list("abcd")
 
 

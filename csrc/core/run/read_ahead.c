@@ -209,13 +209,13 @@ sdbs_code sdbs_read_ahead_take(sdbs_read_ahead *self, sdbs_iteration *iteration,
     *out = rows;
     if (!(code = iteration->code)) {
         enqueue(self, iteration);
-    } else if (code == SDBS_END) {
-        forget(self, iteration);
-    } else {
-        sdbs_error_move(context->error, &iteration->error);
-        if (iteration->opened)
-            code = sdbs_blame_stage(context, self->stage, position, NULL);
+        return SDBS_OK;
     }
+    if (code != SDBS_END)
+        sdbs_error_move(context->error, &iteration->error);
+    if (code != SDBS_END && iteration->opened)
+        code = sdbs_blame_stage(context, self->stage, position, NULL);
+    forget(self, iteration);
     return code;
 }
 

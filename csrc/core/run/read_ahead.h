@@ -26,8 +26,8 @@ int64_t sdbs_read_ahead_unclaimed(const sdbs_read_ahead *self);
 /* The oldest of those, and the origin of its iterator's row. */
 sdbs_iteration *sdbs_read_ahead_claim(sdbs_read_ahead *self, uint64_t *origin);
 
-/* Fills the empty block `out` with the rows of the next step. After SDBS_END, `iteration` is freed.
- * A step's failure is blamed on the stage at `position`. */
+/* Fills the empty block `out` with the rows of the next step. After the last, or one that failed,
+ * `iteration` is freed. The failure is blamed on the stage at `position`. */
 sdbs_code sdbs_read_ahead_take(sdbs_read_ahead *self, sdbs_iteration *iteration,
                                sdbs_context *context, int64_t position, sdbs_block *out);
 
