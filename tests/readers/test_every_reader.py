@@ -163,7 +163,7 @@ def test_a_compressed_file_cut_anywhere_is_damage(format, compression, write):
 @pytest.mark.parametrize("compression", SUFFIXES)
 def test_a_changed_byte_in_a_compressed_file_never_goes_unnoticed(format, compression, write):
     data = compress(format.encode(WORDS), compression)
-    for at in random.Random(0).sample(range(len(data)), 25):
+    for at in random.Random(0).sample(range(len(data)), min(25, len(data))):
         path = write(data[:at] + bytes([data[at] ^ 16]) + data[at + 1 :])
         try:
             assert list(format.read(path, compression=compression)) == elements(format)

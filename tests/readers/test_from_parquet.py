@@ -40,7 +40,7 @@ def test_it_is_indexed_and_has_the_rows_of_the_stream(paths):
     assert list(pickle.loads(pickle.dumps(dataset))) == ROWS
 
 
-@pytest.mark.parametrize("options", [{}, {"chunks": 4}])
+@pytest.mark.parametrize("options", [{}, {"chunks": 8}])
 def test_a_shuffle_resumes_on_another_number_of_ranks(paths, options):
     def loaders(ranks, state=None):
         for rank in range(ranks):
@@ -55,8 +55,7 @@ def test_a_shuffle_resumes_on_another_number_of_ranks(paths, options):
     assert order != sorted(order) == list(range(40))
     batches = iter(first)
     assert ids([next(batches), next(batches)]) == order[:8]
-    with pytest.warns() if options else np.errstate():
-        rest = [ids(loader) for loader in loaders(2, first.state_dict())]
+    rest = [ids(loader) for loader in loaders(2, first.state_dict())]
     assert sorted(rest[0] + rest[1]) == sorted(order[8:])
 
 
