@@ -72,8 +72,9 @@ static int write_foreign(const writing *to, PyObject *value, const sdbs_field *f
     static PyObject *spell, *refusal;
     if (to->encoder->dump)
         return write_bytes(to, SDBS_TAG_FOREIGN, PyObject_CallOneArg(to->encoder->dump, value));
-    PyObject *spelled =
-        sdbs_import(&spell, "sdbs._cache.spelling", "spell") ? PyObject_CallOneArg(spell, value) : NULL;
+    PyObject *spelled = sdbs_import(&spell, "sdbs._cache.spelling", "spell")
+                            ? PyObject_CallOneArg(spell, value)
+                            : NULL;
     if (spelled != Py_None)
         return write_bytes(to, SDBS_TAG_SPELLED, spelled);
     Py_DECREF(spelled);
