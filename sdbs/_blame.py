@@ -4,7 +4,15 @@ import contextlib
 import reprlib
 from typing import Any
 
-_brief = reprlib.Repr()
+from sdbs._storage import urls
+
+
+class _Brief(reprlib.Repr):
+    def repr_str(self, text: str, level: int) -> str:
+        return super().repr_str(urls.unsigned(text), level)
+
+
+_brief = _Brief()
 _brief.maxstring = _brief.maxother = 200
 
 

@@ -163,7 +163,11 @@ _Shard: TypeAlias = tuple[int, int, str, int, int, int]
 @final
 class Plan:
     def __new__(
-        cls, descriptions: tuple[dict[str, Any], ...], random_before: int = 0, /
+        cls,
+        descriptions: tuple[dict[str, Any], ...],
+        random_before: int = 0,
+        graph: object = ...,
+        /,
     ) -> Plan: ...
     @property
     def counted(self) -> bool: ...

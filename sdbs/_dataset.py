@@ -53,6 +53,7 @@ from sdbs._ops.take import Take
 from sdbs._ops.unbatch import Unbatch
 from sdbs._running.loader import Loader, length_of
 from sdbs._sharding import POLICIES, first_epoch, resolve
+from sdbs._storage import Options
 
 if TYPE_CHECKING:
     from sdbs.service._client.cluster import Cluster
@@ -339,11 +340,17 @@ class Dataset:
         return self._then(Unbatch())
 
     def _read(
-        self, op: str, open: Callable[[str], Iterator[list[Any]]], *, interleave: int, **params: Any
+        self,
+        op: str,
+        open: Callable[[str], Iterator[list[Any]]],
+        storage_options: Options,
+        *,
+        interleave: int,
+        **params: Any,
     ) -> "Dataset":
         """Replace each path by its records, which `open(path)` yields in lists."""
         interleave = _arguments.integer("interleave", interleave, least=1, most=_MOST_INTERLEAVED)
-        return self._then(ReadFiles(op, open, interleave, params), stacklevel=5)
+        return self._then(ReadFiles(op, open, interleave, params, storage_options), stacklevel=5)
 
     def cache(
         self,

@@ -136,7 +136,7 @@ def describe(graph: Graph, *, running: bool) -> tuple[Description, ...]:
 
 def bind(graph: Graph, *, running: bool) -> _core.Plan:
     """Make the core's plan of a resolved graph, which is one that holds no `auto_shard`."""
-    return _core.Plan(describe(graph, running=running))
+    return _core.Plan(describe(graph, running=running), 0, graph)
 
 
 def reordered_by(graph: Graph) -> Stage | None:

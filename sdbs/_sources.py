@@ -2,14 +2,10 @@
 
 import builtins
 import itertools
-import math
 import os
 import reprlib
 from collections.abc import Callable, Iterable, Mapping, Set
 from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
 
 from sdbs import _arguments, _core, _paths, _pitfalls
 from sdbs._dataset import Dataset, check_dataset
@@ -21,6 +17,8 @@ from sdbs._ops.from_generator import FromGenerator
 from sdbs._ops.from_sequence import FromSequence
 from sdbs._ops.range import Range
 from sdbs._ops.zip import Zip
+from sdbs._storage import Options
+from sdbs._tables.arrays import columns_of
 
 
 def range(*arguments: int) -> Dataset:
@@ -34,70 +32,13 @@ def range(*arguments: int) -> Dataset:
     return Dataset((Range(numbers.start, numbers.stop, numbers.step, length, written),))
 
 
-def _list_as_array(values: list[Any], field: str) -> NDArray[Any]:
-    if all(isinstance(value, str | bytes) for value in values):
-        return np.array(values, object)
-    if all(isinstance(value, int | float | complex | np.number | np.bool_) for value in values):
-        return np.array(values)
-    raise TypeError(
-        f"{field} is a list of {reprlib.repr(values)}: pass several arrays as a tuple, "
-        "and a list of elements to sdbs.from_sequence"
-    )
+def from_arrays(arrays: Any, *, fill: Any = None) -> Dataset:
+    """The rows of an array or CPU tensor, a tuple or dict of them, or a table. No copy.
 
-
-def _column_as_array(column: Any, name: Any) -> Any:
-    array = column.to_numpy()
-    # Integers with a null among them come out as floats, which would round large identifiers.
-    stored = str(column.dtype if hasattr(column, "dtype") else column.type).lower()
-    if array.dtype.kind == "f" and "int" in stored and (abs(array) >= 2**53).any():
-        raise ValueError(
-            f"column {name!r} has missing values, and integers too large to be kept as floats: "
-            "fill in the missing values"
-        )
-    return array
-
-
-def _as_array(leaf: Any, field: str) -> Any:
-    if hasattr(leaf, "columns") and hasattr(leaf, "__array__"):  # a table, of any library
-        names = list(leaf.column_names if hasattr(type(leaf), "column_names") else leaf.columns)
-        if len(set(names)) != len(names):
-            raise ValueError(f"{field} has repeated column names, {names}: rename them")
-        return {name: _column_as_array(leaf[name], name) for name in names}
-    if isinstance(leaf, list):
-        return _list_as_array(leaf, field)
-    if isinstance(leaf, np.ndarray) and hasattr(leaf, "filled"):
-        raise TypeError(f"{field} is a masked array, whose mask would be lost: use .filled()")
-    if not hasattr(leaf, "__array__"):
-        raise TypeError(
-            f"{field} is {reprlib.repr(leaf)}, not an array, CPU tensor or DataFrame: "
-            "for other objects use sdbs.from_sequence"
-        )
-    try:
-        return leaf if isinstance(leaf, np.memmap) else np.asarray(leaf)
-    except (RuntimeError, TypeError) as error:
-        raise TypeError(f"{field} cannot be viewed as a NumPy array: {error}") from error
-
-
-def from_arrays(arrays: Any) -> Dataset:
-    """The rows of an array or CPU tensor, a tuple or dict of them, or a DataFrame. No copy."""
-    lengths: dict[int, str] = {}
-
-    def check(array: NDArray[Any], field: str) -> NDArray[Any]:
-        if array.ndim == 0:
-            raise ValueError(f"{field} is the scalar {array}, which has no rows")
-        if (size := array.itemsize * math.prod(array.shape[1:])) > _core.MAX_ROW_BYTES:
-            raise ValueError(f"{field} has rows of {size:,} bytes, past the limit of 1 GiB")
-        lengths.setdefault(len(array), field)
-        return array.view()  # its shape is ours, whatever is later done to the original's
-
-    arrays = _core.map_leaves(_core.map_leaves(arrays, _as_array), check)
-    if not lengths:
-        raise ValueError(f"from_arrays needs at least one array, not {arrays!r}")
-    if len(lengths) > 1:
-        listed = " and ".join(f"{field} has {length}" for length, field in lengths.items())
-        raise ValueError(f"the arrays must have the same number of rows, but {listed}")
-    (length,) = lengths
-    return Dataset((FromArrays(arrays, length),))
+    A table is Arrow's, or a data frame. `fill` stands for its missing integers and booleans: one
+    value, or a dict with a value for each of some columns.
+    """
+    return Dataset((FromArrays(*columns_of(arrays, fill)),))
 
 
 def from_sequence(obj: Any, *, threads: int | None = None) -> Dataset:
@@ -118,12 +59,16 @@ def from_sequence(obj: Any, *, threads: int | None = None) -> Dataset:
     return Dataset((FromSequence(obj, _arguments.thread_count(threads)),))
 
 
-def from_files(patterns: _paths.Patterns) -> Dataset:
+def from_files(
+    patterns: _paths.Patterns, *, storage_options: Mapping[str, Any] | Options | None = None
+) -> Dataset:
     """Paths as `str`, from one path or glob or a list of them.
 
-    A list keeps its order and each glob is sorted; `**` and `{000..127}` expand.
+    A list keeps its order and each glob is sorted; `**` and `{000..127}` expand. `storage_options`
+    are for the fsspec file system of a URL, and a reader of this dataset uses them too.
     """
-    return Dataset((FromFiles(tuple(_paths.expand(patterns))),))
+    options = Options(storage_options)
+    return Dataset((FromFiles(tuple(_paths.expand(patterns, options)), options),))
 
 
 def from_generator(fn: Callable[[], Iterable[Any]]) -> Dataset:

@@ -13,38 +13,29 @@ from typing import Any, NamedTuple
 import numpy as np
 import xxhash
 
-from sdbs import _paths
+from sdbs._storage import DEFAULT, Options, lookup, urls
 
 _CHUNK_BYTES = 1 << 22
 _CLOCK_TICK_NS = 20_000_000
-_REMOTE_FACTS = {
-    *("size", "etag", "generation", "md5hash", "blob_id"),
-    *("mtime", "lastmodified", "last-modified", "last_modified", "updated", "created"),
-}
 
 
-def _remote_facts(url: str) -> object:
-    system, path = _paths.locate(url)
-    system.invalidate_cache()
-    facts = system.info(path).items()
-    return sorted((name, str(fact)) for name, fact in facts if name.lower() in _REMOTE_FACTS)
-
-
-def files_digest(paths: Iterable[str]) -> bytes:
+def files_digest(paths: Iterable[str], options: Options = DEFAULT) -> bytes:
     """Covers each file's path, size and time of modification."""
     digest, here, now, newest = xxhash.xxh3_128(), os.getcwd(), time.time_ns(), 0
+    paths = list(paths)
+    remote = [path for path in paths if urls.is_url(path)]
+    found = dict(zip(remote, lookup.look_up_all(remote, options), strict=True))
     for path in paths:
-        try:
-            if _paths.is_url(path):
-                facts = _remote_facts(path)
-            else:
+        facts: object = None  # for a missing file: whoever opens it says so, at its turn
+        if path not in found:
+            with contextlib.suppress(FileNotFoundError):
                 status = os.stat(path)
                 facts = (status.st_size, status.st_mtime_ns, "" if os.path.isabs(path) else here)
                 if newest < status.st_mtime_ns <= now + _CLOCK_TICK_NS:
                     newest = status.st_mtime_ns
-        except FileNotFoundError:
-            facts = None  # whoever opens it says so, at its turn
-        digest.update(ascii((path, facts)).encode())
+        elif known := found[path]:
+            facts = list(known.marks)
+        digest.update(ascii((urls.unsigned(path), facts)).encode())
     # A file written again within one tick of the kernel's clock would keep its time.
     if (young := newest + _CLOCK_TICK_NS - time.time_ns()) > 0:
         time.sleep(young / 1e9)

@@ -70,7 +70,7 @@ class Fingerprint:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         files = [
-            contents.files_digest(stage.files(context))
+            contents.files_digest(stage.files(context), stage.storage_options)
             for stage, context in contexts(graph, running=True)
         ]
         self.settings = Settings()

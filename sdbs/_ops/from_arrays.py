@@ -2,8 +2,15 @@
 
 from typing import Any
 
+from sdbs import _core
 from sdbs._graph import Context
 from sdbs._ops.stage import Count, Description, RowsVersion, Stage, Varies, no_files
+from sdbs._ragged import Ragged
+
+
+def _as_values(column: Any, field: str) -> Any:
+    """Equal values then count the same, however they lie in memory."""
+    return column.as_objects() if isinstance(column, Ragged) else column
 
 
 class FromArrays(Stage):
@@ -38,7 +45,8 @@ class FromArrays(Stage):
 
     def identity(self) -> dict[str, Any]:
         rows = {"step": 1} if self._places is None else {"places": self._places}
-        return {"arrays": self.arrays, "count": self.length, **rows, "kind": "table", "inputs": 0}
+        arrays = _core.map_leaves(self.arrays, _as_values)
+        return {"arrays": arrays, "count": self.length, **rows, "kind": "table", "inputs": 0}
 
     def rows_version(self) -> RowsVersion:
         return RowsVersion(shared=False)

@@ -5,6 +5,7 @@ from typing import Any
 
 from sdbs._graph import Context
 from sdbs._ops.stage import Count, Description, Stage, Varies
+from sdbs._storage import DEFAULT, Options, urls
 
 
 class FromFiles(Stage):
@@ -17,8 +18,9 @@ class FromFiles(Stage):
     only_chooses = True
     calls_python = True
 
-    def __init__(self, paths: tuple[str, ...]) -> None:
+    def __init__(self, paths: tuple[str, ...], storage_options: Options = DEFAULT) -> None:
         self.paths = paths
+        self.storage_options = storage_options
 
     @property
     def params(self) -> dict[str, Any]:
@@ -26,7 +28,7 @@ class FromFiles(Stage):
 
     def arguments(self) -> str:
         more = len(self.paths) - 1
-        return repr(self.paths[0]) + (f" and {more} more" if more else "")
+        return repr(urls.unsigned(self.paths[0])) + (f" and {more} more" if more else "")
 
     def order_fields(self) -> tuple[int | str, ...]:
         return (len(self.paths),)

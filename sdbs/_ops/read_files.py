@@ -1,10 +1,11 @@
 """`sdbs.read_lines` and the other streams of records. The formats are in sdbs/_readers/."""
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
-from sdbs import _core, _paths
+from sdbs import _core, _origins, _paths
 from sdbs._fingerprint.released import ReleasedFunction
 from sdbs._graph import Context, bind
 from sdbs._ops.stage import (
@@ -14,6 +15,10 @@ from sdbs._ops.stage import (
     Stage,
     Varies,
 )
+from sdbs._storage import Options
+
+_MOST_FILES_SEARCHED = 100_000
+_MOST_RECORDS = 2**34  # in one file: a larger number comes from the origin of another
 
 _OPEN_AS_RELEASED = ReleasedFunction("sdbs._readers", "_open")
 _FORMATS_AS_RELEASED = {
@@ -40,12 +45,14 @@ class ReadFiles(Stage):
         open: Callable[[str], Iterator[list[Any]]],
         interleave: int,
         options: dict[str, Any],
+        storage_options: Options,
     ) -> None:
         """`open(path)` yields lists of records. `options` holds all that decides what they are."""
         self._op = op
         self._open = open
         self.interleave = interleave
         self.options = options
+        self.storage_options = storage_options
 
     @property
     def op(self) -> str:
@@ -64,6 +71,16 @@ class ReadFiles(Stage):
             return ()  # their sources have listed them
         plan = bind(paths, running=True)
         return () if plan.endless else map(_paths.text, _core.Pass(plan))
+
+    def record_of(self, context: Context, origin: int, salt: int) -> str | None:
+        listing = context.inputs()
+        if not all(stage.only_chooses or stage.holds_only_data for stage in listing):
+            return None  # the user's functions would run again
+        paths = _core.Pass(bind(listing, running=True))
+        for path in itertools.islice(paths, _MOST_FILES_SEARCHED):
+            if (number := _origins.number_within(salt, paths.origin, origin)) < _MOST_RECORDS:
+                return f"record {number + 1} of {_paths.unsigned(_paths.text(path))}"
+        return None
 
     def identity(self) -> dict[str, Any]:
         function = partial(_OPEN_AS_RELEASED, _FORMATS_AS_RELEASED[self.op], self.options)

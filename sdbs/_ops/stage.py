@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
+from sdbs._storage import DEFAULT, Options
+
 if TYPE_CHECKING:
     from sdbs._graph import Context, Graph
 
@@ -146,6 +148,8 @@ class Stage(abc.ABC):
     """It may hold the GIL for long. This and the next are for the advice of `stats()`."""
     runs_in_parallel: bool = False
     """More threads can make it faster."""
+    storage_options: Options = DEFAULT
+    """What its `files` are looked up with. They hold secrets, so keep them out of `identity`."""
 
     @property
     def gathers(self) -> bool:
@@ -234,6 +238,10 @@ class Stage(abc.ABC):
     def details(self, graph: "Graph", index: int) -> list[str]:
         """Lines that a printed dataset adds about it, which is `graph[index]`."""
         return []
+
+    def record_of(self, context: "Context", origin: int, salt: int) -> str | None:
+        """The file and the record in it, if it read the element that has this origin."""
+        return None
 
     def forget_inputs(self) -> None:
         """Drop any copy of earlier stages, since a cache is about to be built from them."""

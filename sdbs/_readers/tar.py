@@ -9,6 +9,7 @@ from typing import Any
 from sdbs import _core
 from sdbs._errors import CorruptDataError
 from sdbs._readers import storage
+from sdbs._storage import DEFAULT, Options
 
 _END_MARKER = bytes(tarfile.BLOCKSIZE)
 _EXTENDED_HEADERS = (
@@ -129,10 +130,12 @@ class _Shard:
             yield sample
 
 
-def samples(path: str, *, compression: str | None) -> Iterator[list[dict[str, Any]]]:
+def samples(
+    path: str, *, compression: str | None, options: Options = DEFAULT
+) -> Iterator[list[dict[str, Any]]]:
     chunk = []
     chunk_start = 0
-    with closing(storage.blocks(path, compression)) as blocks:
+    with closing(storage.blocks(path, compression, options)) as blocks:
         shard = _Shard(blocks)
         try:
             for sample in shard.samples():

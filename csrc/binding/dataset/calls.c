@@ -159,7 +159,8 @@ static sdbs_code read_chunk(const sdbs_stage *stage, void *iterator, int64_t pos
         Py_SETREF(chunk,
                   PyErr_Format(PyExc_TypeError, "a chunk of rows must be a list or a Table"));
     if (!chunk)
-        return sdbs_blame(stage->name, position, NULL, error);
+        return position == SDBS_NO_POSITION ? sdbs_catch(error)
+                                            : sdbs_blame(stage->name, position, NULL, error);
     sdbs_code code = table ? sdbs_block_add_table(out, table, NULL, rows, error)
                            : append_chunk(chunk, out, error);
     Py_DECREF(chunk);

@@ -1,5 +1,6 @@
 /* Makes batches and tuples of Python objects, where the core's gather cannot. */
 #include "binding/dataset/functions.h"
+#include "binding/dataset/misfits.h"
 #include "binding/rows/box.h"
 #include "binding/stack.h"
 
@@ -39,11 +40,16 @@ sdbs_code sdbs_python_collate(const sdbs_stage *stage, const sdbs_collator *coll
                           .buffers = buffers};
     PyObject *elements = box_all(rows, count);
     if (elements && collator->collate)
-        Py_SETREF(elements, PyObject_CallOneArg(collator->collate, elements));
+        *batch = PyObject_CallOneArg(collator->collate, elements);
     else if (elements && (how.pad || !is_batch_of_text(elements)))
-        Py_SETREF(elements, sdbs_collate(PySequence_Fast_ITEMS(elements), count, &how));
-    *batch = elements;
-    return elements ? SDBS_OK : sdbs_blame(stage->name, position, NULL, error);
+        *batch = sdbs_collate(PySequence_Fast_ITEMS(elements), count, &how);
+    else
+        *batch = Py_XNewRef(elements);
+    sdbs_code code = *batch ? SDBS_OK : sdbs_blame(stage->name, position, NULL, error);
+    if (code && elements && !collator->collate)
+        sdbs_name_misfits(stage, rows, elements, &how, error);
+    Py_XDECREF(elements);
+    return code;
 }
 
 sdbs_code sdbs_python_make_tuple(sdbs_row *rows, int64_t count, void **tuple, sdbs_error *error) {

@@ -27,13 +27,14 @@ static int bind(sdbs_plan_object *self, int64_t random_before) {
 }
 
 static PyObject *plan_new(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(keywords)) {
-    PyObject *descriptions;
+    PyObject *descriptions, *graph = NULL;
     int64_t random_before = 0;
-    if (!PyArg_ParseTuple(arguments, "O!|l", &PyTuple_Type, &descriptions, &random_before))
+    if (!PyArg_ParseTuple(arguments, "O!|lO", &PyTuple_Type, &descriptions, &random_before, &graph))
         return NULL;
     sdbs_plan_object *self = (sdbs_plan_object *)type->tp_alloc(type, 0);
     if (self) {
         self->descriptions = Py_NewRef(descriptions);
+        self->graph = Py_XNewRef(graph);
         if (bind(self, random_before) < 0)
             Py_CLEAR(self);
     }
@@ -42,6 +43,7 @@ static PyObject *plan_new(PyTypeObject *type, PyObject *arguments, PyObject *Py_
 
 static int plan_traverse(sdbs_plan_object *self, visitproc visit, void *arg) {
     Py_VISIT(self->descriptions);
+    Py_VISIT(self->graph);
     return 0;
 }
 
@@ -49,6 +51,7 @@ static void plan_dealloc(sdbs_plan_object *self) {
     PyObject_GC_UnTrack(self);
     sdbs_plan_free(&self->plan);
     Py_XDECREF(self->descriptions);
+    Py_XDECREF(self->graph);
     Py_TYPE(self)->tp_free(self);
 }
 

@@ -9,6 +9,7 @@
 typedef struct sdbs_plan_object {
     PyObject_HEAD
     PyObject *descriptions; /* the stages borrow their objects from these */
+    PyObject *graph;        /* what they describe, for messages; or NULL */
     sdbs_plan plan;
 } sdbs_plan_object;
 

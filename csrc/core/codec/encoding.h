@@ -45,6 +45,8 @@ typedef enum sdbs_tag {
     /* Never in a cache: what a hook made of a value, or of a named tuple's class. */
     SDBS_TAG_FOREIGN = 16,       /* as bytes */
     SDBS_TAG_FOREIGN_NAMED = 17, /* as a named tuple */
+    /* A date, a decimal or the like, as bytes: the name of its kind, a space, and its spelling. */
+    SDBS_TAG_SPELLED = 18,
 } sdbs_tag;
 
 /* A dtype is NumPy's letter for its kind, then a count: the item's bytes. That count is in the form

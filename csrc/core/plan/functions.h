@@ -10,7 +10,8 @@ typedef sdbs_code sdbs_row_call(const sdbs_stage *stage, void *function, sdbs_ro
                                 int64_t position, uint64_t key, sdbs_error *error);
 
 /* Appends what an iterator gives at one step, or returns SDBS_END. `position` counts the rows that
- * the stage has yielded. */
+ * the stage has yielded. A chunk that is read ahead has none yet, and its failure is not blamed. */
+#define SDBS_NO_POSITION (-1)
 typedef sdbs_code sdbs_read_call(const sdbs_stage *stage, void *iterator, int64_t position,
                                  sdbs_block *out, sdbs_error *error);
 

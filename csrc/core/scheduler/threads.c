@@ -78,6 +78,22 @@ static void arrive(thread *self) {
         pthread_detach(self->handle);
 }
 
+/* True if it was the last, and has destroyed the owner. */
+static bool leave(sdbs_threads *threads) {
+    sdbs_lock(&threads->lock);
+    bool last = --threads->alive == 0 && threads->released;
+    if (threads->alive == 0)
+        pthread_cond_broadcast(&threads->gone);
+    sdbs_unlock(&threads->lock);
+    if (last)
+        destroy(threads);
+    return last;
+}
+
+void sdbs_threads_leave(sdbs_threads *threads) {
+    leave(threads);
+}
+
 static void *serve(void *argument) {
     thread *self = argument;
     sdbs_threads *threads = self->threads;
@@ -98,13 +114,7 @@ static void *serve(void *argument) {
         sdbs_threads_summon(threads, next);
     /* Before the count falls: whoever joins this thread must not wait for the host. */
     sdbs_host_thread_done();
-    sdbs_lock(&threads->lock);
-    bool last = --threads->alive == 0 && threads->released;
-    if (threads->alive == 0)
-        pthread_cond_broadcast(&threads->gone);
-    sdbs_unlock(&threads->lock);
-    if (last) {
-        destroy(threads);
+    if (leave(threads)) {
         sdbs_host_leave();
         sdbs_host_thread_done();
     }

@@ -24,7 +24,7 @@ typedef struct sdbs_work {
     void (*destroy)(void *owner);
 } sdbs_work;
 
-/* Lives inside its owner. Read the fields under `lock`; only `limit` may be written. */
+/* Lives inside its owner. Read the fields under `lock`; only `limit` and `alive` may be written. */
 typedef struct sdbs_threads {
     pthread_mutex_t lock;
     int limit;
@@ -70,6 +70,10 @@ sdbs_code sdbs_threads_await(sdbs_threads *threads, int64_t deadline, sdbs_error
 
 /* Without the lock. Stops, and lets go of the owner, which may be destroyed before this returns. */
 void sdbs_threads_release(sdbs_threads *threads);
+
+/* Without the lock. For a thread from elsewhere that uses the owner, and has added itself to
+ * `alive` for that time. The owner may be destroyed before this returns. */
+void sdbs_threads_leave(sdbs_threads *threads);
 
 /* True in a forked child, where nothing else here but a release may be called. */
 bool sdbs_threads_inherited(const sdbs_threads *threads);
