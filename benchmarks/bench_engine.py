@@ -89,9 +89,10 @@ def joining() -> None:
 
 
 def hitting() -> None:
-    rows = sdbs.from_arrays((np.ones((ROWS, 16), np.float32), np.arange(ROWS)))
+    rows = sdbs.from_arrays(np.ones((ROWS, 64), np.uint8))
+    decoded = sdbs.range(ROWS).map(lambda _: np.ones(64, np.uint8))
     contenders = {
-        "cache()": epochs(rows.cache().shuffle().batch(256)),
+        "cache()": epochs(decoded.cache().shuffle().batch(256)),
         "from_arrays": epochs(rows.shuffle().batch(256)),
     }
     race("Shuffled rows of 64 B", contenders, rounds=15)
