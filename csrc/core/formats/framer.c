@@ -31,3 +31,23 @@ sdbs_code sdbs_framer_hold(sdbs_framer *framer, size_t size, sdbs_error *error) 
     framer->held_size = needed;
     return SDBS_OK;
 }
+
+sdbs_code sdbs_framer_peek(sdbs_framer *framer, size_t size, const uint8_t **start,
+                           sdbs_error *error) {
+    size_t available = framer->block.size;
+    if (framer->held_size == 0 && size <= available) {
+        *start = framer->block.data;
+        return SDBS_OK;
+    }
+    size_t missing = size > framer->held_size ? size - framer->held_size : 0;
+    sdbs_code code = sdbs_framer_hold(framer, missing < available ? missing : available, error);
+    *start = framer->held;
+    return code == SDBS_OK && missing > available ? SDBS_END : code;
+}
+
+void sdbs_framer_pass(sdbs_framer *framer, size_t size) {
+    if (framer->held_size == 0)
+        sdbs_bytes_take(&framer->block, size);
+    framer->held_size = 0;
+    framer->offset += (int64_t)size;
+}

@@ -15,7 +15,7 @@
 typedef struct sdbs_framer {
     size_t limit;   /* the most bytes in one record */
     int64_t count;  /* records so far */
-    int64_t offset; /* TFRecord: where in the file the next record starts */
+    int64_t offset; /* where in the file the next record starts; lines leave it alone */
     bool ended;
     sdbs_bytes block; /* what is left of it */
     /* The start of a record that the blocks so far have not finished. */
@@ -41,6 +41,20 @@ sdbs_format sdbs_next_line;
 
 /* | length: u64 | its checksum: u32 | data | its checksum: u32 |, all little-endian. */
 sdbs_format sdbs_next_tfrecord;
+
+#define SDBS_TFRECORD_HEADER 12
+#define SDBS_TFRECORD_TRAILER 4
+
+/* The length that a header states, once it is checked. `is_first` only words the error. */
+sdbs_code sdbs_tfrecord_length(const uint8_t *header, size_t limit, bool is_first, size_t *length,
+                               sdbs_error *error);
+sdbs_code sdbs_tfrecord_check(sdbs_bytes data, const uint8_t *trailer, sdbs_error *error);
+
+/* For formats: points `*start` at the next `size` bytes, in one piece, or gives SDBS_END. */
+sdbs_code sdbs_framer_peek(sdbs_framer *framer, size_t size, const uint8_t **start,
+                           sdbs_error *error);
+/* For formats: moves past the `size` bytes just peeked at, which stay valid until the next peek. */
+void sdbs_framer_pass(sdbs_framer *framer, size_t size);
 
 /* For formats: moves the block's next `size` bytes to the end of `held`. */
 sdbs_code sdbs_framer_hold(sdbs_framer *framer, size_t size, sdbs_error *error);

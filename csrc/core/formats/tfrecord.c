@@ -5,26 +5,29 @@
 #include "core/base/crc32c.h"
 
 #define LENGTH_BYTES ((size_t)8)
-#define CHECKSUM_BYTES ((size_t)4)
-#define HEADER_BYTES (LENGTH_BYTES + CHECKSUM_BYTES)
 
-/* Whether the bytes match the masked checksum that follows them. */
-static bool is_intact(const uint8_t *data, size_t size) {
-    uint32_t crc = sdbs_crc32c(0, data, size);
-    return (crc >> 15U | crc << 17U) + 0xa282ead8U == sdbs_little_endian_32(data + size);
+static bool is_intact(sdbs_bytes data, const uint8_t *masked_checksum) {
+    uint32_t crc = sdbs_crc32c(0, data.data, data.size);
+    return (crc >> 15U | crc << 17U) + 0xa282ead8U == sdbs_little_endian_32(masked_checksum);
 }
 
-/* Points `*start` at the record's first `size` bytes, in one piece, or gives SDBS_END. */
-static sdbs_code peek(sdbs_framer *framer, size_t size, const uint8_t **start, sdbs_error *error) {
-    size_t available = framer->block.size;
-    if (framer->held_size == 0 && size <= available) {
-        *start = framer->block.data;
-        return SDBS_OK;
-    }
-    size_t missing = size > framer->held_size ? size - framer->held_size : 0;
-    sdbs_code code = sdbs_framer_hold(framer, missing < available ? missing : available, error);
-    *start = framer->held;
-    return code == SDBS_OK && missing > available ? SDBS_END : code;
+sdbs_code sdbs_tfrecord_length(const uint8_t *header, size_t limit, bool is_first, size_t *length,
+                               sdbs_error *error) {
+    uint64_t stated = sdbs_little_endian_64(header);
+    *length = stated;
+    if (!is_intact((sdbs_bytes){header, LENGTH_BYTES}, header + LENGTH_BYTES))
+        return sdbs_fail(error, SDBS_CORRUPT, "the record's length fails its checksum%s",
+                         is_first ? ": the file is not a TFRecord, or it needs compression=" : "");
+    if (stated > limit)
+        return sdbs_fail(error, SDBS_CORRUPT,
+                         "the record has %" PRIu64 " bytes, over the limit of %zu", stated, limit);
+    return SDBS_OK;
+}
+
+sdbs_code sdbs_tfrecord_check(sdbs_bytes data, const uint8_t *trailer, sdbs_error *error) {
+    return is_intact(data, trailer)
+               ? SDBS_OK
+               : sdbs_fail(error, SDBS_CORRUPT, "the record's data fails its checksum");
 }
 
 static sdbs_code wait_for_more(const sdbs_framer *framer, sdbs_code code, sdbs_error *error) {
@@ -36,29 +39,20 @@ static sdbs_code wait_for_more(const sdbs_framer *framer, sdbs_code code, sdbs_e
 
 sdbs_code sdbs_next_tfrecord(sdbs_framer *framer, sdbs_bytes *record, sdbs_error *error) {
     const uint8_t *start;
-    sdbs_code code = peek(framer, HEADER_BYTES, &start, error);
+    size_t length;
+    sdbs_code code = sdbs_framer_peek(framer, SDBS_TFRECORD_HEADER, &start, error);
     if (code)
         return wait_for_more(framer, code, error);
-    if (!is_intact(start, LENGTH_BYTES))
-        return sdbs_fail(error, SDBS_CORRUPT, "the record's length fails its checksum%s",
-                         framer->count ? ""
-                                       : ": the file is not a TFRecord, or it needs compression=");
-    uint64_t length = sdbs_little_endian_64(start);
-    if (length > framer->limit)
-        return sdbs_fail(error, SDBS_CORRUPT,
-                         "the record has %" PRIu64 " bytes, over the limit of %zu", length,
-                         framer->limit);
+    if (sdbs_tfrecord_length(start, framer->limit, framer->count == 0, &length, error))
+        return error->code;
 
-    size_t size = HEADER_BYTES + length + CHECKSUM_BYTES;
-    if ((code = peek(framer, size, &start, error)))
+    size_t size = SDBS_TFRECORD_HEADER + length + SDBS_TFRECORD_TRAILER;
+    if ((code = sdbs_framer_peek(framer, size, &start, error)))
         return wait_for_more(framer, code, error);
-    if (!is_intact(start + HEADER_BYTES, length))
-        return sdbs_fail(error, SDBS_CORRUPT, "the record's data fails its checksum");
-    *record = (sdbs_bytes){start + HEADER_BYTES, length};
-    if (framer->held_size == 0)
-        sdbs_bytes_take(&framer->block, size);
-    framer->held_size = 0;
+    *record = (sdbs_bytes){start + SDBS_TFRECORD_HEADER, length};
+    if (sdbs_tfrecord_check(*record, record->data + length, error))
+        return error->code;
+    sdbs_framer_pass(framer, size);
     framer->count++;
-    framer->offset += (int64_t)size;
     return SDBS_OK;
 }
