@@ -165,9 +165,11 @@ fuzz: $(patsubst tests/%.c,build/%,$(wildcard tests/fuzz/*.c))
 	for fuzzer in $^; do $$fuzzer -max_total_time=$(FUZZ_SECONDS) -timeout=5 -malloc_limit_mb=64 \
 	  -verbosity=0 -print_final_stats=1 -artifact_prefix=$$fuzzer. $$fuzzer.corpus || exit 1; done
 
-# Kills 200 builders and 200 fillers of a cache at seeded moments; `make test` kills a few.
+# Kills 200 builders and 200 fillers of a cache, and 200 builders of indexes, at seeded moments;
+# `make test` kills a few.
 kills: $(call needs,test)
-	SDBS_KILLS=100 $(PY) -m pytest tests/cache/test_processes.py -k whenever_one_is_killed
+	SDBS_KILLS=100 $(PY) -m pytest tests/cache/test_processes.py tests/readers/test_index.py \
+	  -k whenever_one_is_killed
 
 clean:
 	rm -rf .venv build dist *.egg-info sdbs/*.so

@@ -19,9 +19,11 @@ from sdbs._errors import (
     ServiceError,
     ShardError,
 )
+from sdbs._files.sources import from_jsonl, from_lines, from_tar, from_tfrecord
 from sdbs._images.folder import from_image_folder
 from sdbs._readers import read_jsonl, read_lines, read_parquet, read_tar, read_tfrecord
 from sdbs._readers.example import parse_example
+from sdbs._readers.parquet_table import from_parquet
 from sdbs._running.loader import Loader
 from sdbs._running.stats import LoaderStats, StageStats
 from sdbs._sequences.bounds import cu_seqlens
@@ -79,7 +81,12 @@ __all__ = [
     "from_files",
     "from_generator",
     "from_image_folder",
+    "from_jsonl",
+    "from_lines",
+    "from_parquet",
     "from_sequence",
+    "from_tar",
+    "from_tfrecord",
     "from_tokens",
     "mix",
     "parse_example",

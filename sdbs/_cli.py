@@ -7,11 +7,16 @@ from typing import Any
 
 import sdbs
 from sdbs._cache import command as cache_command
+from sdbs._files import command as index_command
 from sdbs.service._client import commands as service_commands
 
 # Each is given argparse's subparsers, and adds a command with `set_defaults(run=function)`. That
 # function takes the parsed arguments and returns the exit status.
-_COMMANDS: list[Callable[[Any], None]] = [cache_command.add_command, service_commands.add_commands]
+_COMMANDS: list[Callable[[Any], None]] = [
+    cache_command.add_command,
+    index_command.add_command,
+    service_commands.add_commands,
+]
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

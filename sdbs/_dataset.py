@@ -46,6 +46,7 @@ from sdbs._ops.select import select_stage
 from sdbs._ops.shard import Shard
 from sdbs._ops.shard_hint import ShardHint
 from sdbs._ops.shuffle import Shuffle
+from sdbs._ops.shuffle_chunks import shuffle_chunks_stage
 from sdbs._ops.skip import Skip
 from sdbs._ops.split import Split
 from sdbs._ops.stage import Stage
@@ -173,14 +174,24 @@ class Dataset:
         return self._then(stage)
 
     def shuffle(
-        self, *, seed: int = 0, buffer_size: int | None = None, reshuffle: bool = True
+        self,
+        *,
+        seed: int = 0,
+        buffer_size: int | None = None,
+        reshuffle: bool = True,
+        chunks: int | None = None,
     ) -> "Dataset":
         """Shuffle, in a new order each epoch unless `reshuffle` is false.
 
         Indexed data is permuted whole, in constant memory. A stream, or endless data, goes through
-        a buffer of `buffer_size` elements.
+        a buffer of `buffer_size` elements. With `chunks`, the rows of `from_tar`, `from_parquet`
+        and the like are drawn from so many chunks at a time, so that each is read about once.
         """
         seed, reshuffle = _arguments.seed(seed), bool(reshuffle)
+        if chunks is not None:
+            return self._then(
+                shuffle_chunks_stage(self._graph, seed, chunks, buffer_size, reshuffle)
+            )
         buffered = self._endless or not self._indexed
         if buffer_size is not None:
             buffer_size = _arguments.integer("buffer_size", buffer_size, least=1)

@@ -22,6 +22,7 @@ class Share:
     policy: str  # never "file_or_data" or "off"
     discovered: bool
     may_be_unequal: bool  # between ranks, and the user chose no remainder
+    graph: Graph  # what this process has in place of all that came before
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,7 @@ def resolve(graph: Graph, *, discover: bool = True, offset: int = 0) -> Resolved
                 or not unbalancing.isdisjoint(links.later(stage_index))
             )
         )
-        shares.append(Share(stage_index, count, index, policy, discovered, may_be_unequal))
+        shares.append(Share(stage_index, count, index, policy, discovered, may_be_unequal, own))
     return Resolved(tuple(resolved), tuple(shares))
 
 

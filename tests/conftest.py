@@ -14,4 +14,5 @@ def own_cache_folders(monkeypatch, tmp_path_factory):
     """Equal graphs share a cache, so each test gets folders of its own, made when first used."""
     own = tmp_path_factory.getbasetemp() / "caches" / str(next(_numbers))
     monkeypatch.setenv("SDBS_SHM_DIR", str(own / "shm"))
+    monkeypatch.setenv("SDBS_INDEX_DIR", str(own / "index"))
     monkeypatch.setenv("SDBS_SPILL_DIR", str(own / "spill"))

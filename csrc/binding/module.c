@@ -30,6 +30,7 @@ static int (*const parts[])(PyObject *module) = {
     sdbs_add_element_functions,
     sdbs_framer_init,
     sdbs_examples_init,
+    sdbs_add_files,
     sdbs_add_images,
     sdbs_add_planners,
     sdbs_add_token_files,

@@ -20,5 +20,6 @@ int sdbs_service_init(PyObject *module);
 int sdbs_framer_init(PyObject *module);
 int sdbs_examples_init(PyObject *module);
 int sdbs_add_images(PyObject *module);
+int sdbs_add_files(PyObject *module);
 
 #endif

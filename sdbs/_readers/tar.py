@@ -1,156 +1,113 @@
 """WebDataset shards: tar files whose adjacent members make up samples."""
 
-import io
-import tarfile
+import contextlib
+import itertools
+import tempfile
+import warnings
 from collections.abc import Iterator
-from contextlib import closing
-from typing import Any
+from typing import IO, Any
 
-from sdbs import _core
+from sdbs import _core, _paths, _storage
 from sdbs._errors import CorruptDataError
 from sdbs._readers import storage
-from sdbs._storage import DEFAULT, Options
+from sdbs._storage import DEFAULT, File, Options
 
-_END_MARKER = bytes(tarfile.BLOCKSIZE)
-_EXTENDED_HEADERS = (
-    tarfile.GNUTYPE_LONGNAME,
-    tarfile.GNUTYPE_LONGLINK,
-    tarfile.XHDTYPE,
-    tarfile.XGLTYPE,
-    tarfile.SOLARIS_XHDTYPE,
+LOST = (
+    "to files that are not in the archive, so samples lack those members: pack the files "
+    "themselves, as `tar --dereference` does"
 )
-# tarfile raises the last three for extended headers that make no sense.
-_DAMAGE = (CorruptDataError, tarfile.TarError, ValueError, OverflowError, RecursionError)
+
+_TAR_SAMPLES = 3  # as in csrc/core/formats/index.h
 
 
-class _ForwardFile:
-    """What tarfile reads. It never goes back, nor allocates for bytes that have not arrived."""
+class _Links:
+    """Finds what links lead to. At the first link, the archive is gone through a second time."""
 
-    def __init__(self, blocks: Iterator[bytes]) -> None:
-        self._blocks = blocks
-        self._block = io.BytesIO()
-        self._position = 0
-        self.last_read = b""
-        self.failed = False  # whether the error on its way came from below, not from tarfile
+    def __init__(
+        self, path: str, compression: str | None, options: Options, stack: contextlib.ExitStack
+    ) -> None:
+        self._path = path
+        self._compression = storage.compression_of(path, compression)
+        self._options = options
+        self._stack = stack
+        self._scanner: _core.Scanner | None = None
+        self._file: File | None = None
+        self._copy: IO[bytes] | None = None  # of content that cannot be read at any place
+        self._warned = False
 
-    def _next_block(self) -> bool:
-        self.failed = True
-        block = next(self._blocks, b"")
-        self.failed = False
-        self._block = io.BytesIO(block)
-        return bool(block)
+    def _scan(self) -> _core.Scanner:
+        scanner = _core.Scanner(_TAR_SAMPLES)
+        self._file = file = _storage.look_up_file(self._path, self._options)
+        if file and (self._compression or file.remote):
+            self._copy = self._stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        # The stream meets any damage itself, after the samples before it.
+        with contextlib.suppress(CorruptDataError):
+            if file and self._copy:
+                for block in storage.blocks(file, self._compression):
+                    self._copy.write(block)
+                    scanner.feed(block)
+            elif file:
+                with open(file.path, "rb", buffering=0) as opened:
+                    while scanner.position < file.size:
+                        scanner.read(opened.fileno(), file.size)
+        return scanner
 
-    def _pieces(self, size: int) -> Iterator[bytes]:
-        if size < 0:
-            raise CorruptDataError("a header gives a negative size")
-        while size:
-            if piece := self._block.read(min(size, storage.BLOCK_BYTES)):
-                size -= len(piece)
-                self._position += len(piece)
-                yield piece
-            elif not self._next_block():
+    def _read(self, file: File, start: int, size: int) -> bytes:
+        if not self._copy:
+            return _storage.read(file, start, start + size)
+        self._copy.seek(start)
+        return self._copy.read(size)
+
+    def _warn(self, problem: str) -> None:
+        if not self._warned:
+            self._warned = True
+            warnings.warn(f"{_paths.unsigned(self._path)} has links {problem}", stacklevel=1)
+
+    def follow(self, number: int, name: str) -> bytes | None:
+        self._scanner = self._scanner or self._scan()
+        if not self._file:
+            self._warn(
+                f"such as {name!r}, which cannot be followed in what can be read only once, so "
+                "samples lack those members: read it from a file"
+            )
+            return None
+        target = self._scanner.follow(number)
+        if isinstance(target, bool):
+            if not target:
+                self._warn(f"such as {name!r} {LOST}")
+            return None
+        offset, size, pieces = target
+        if size > _core.MAX_ROW_BYTES:
+            raise CorruptDataError(
+                f"{name!r} has {size} bytes, over the limit of {_core.MAX_ROW_BYTES}"
+            )
+        parts, reached = [], 0
+        for at, length in pieces:
+            parts += [bytes(at - reached), self._read(self._file, offset, length)]
+            if len(parts[-1]) < length:
                 raise CorruptDataError("the archive is cut off")
-
-    def read(self, size: int) -> bytes:
-        self.last_read = b"".join(self._pieces(size))
-        return self.last_read
-
-    def seek(self, position: int) -> None:
-        for _ in self._pieces(position - self._position):
-            pass
-
-    def tell(self) -> int:
-        return self._position
-
-    def is_empty(self) -> bool:
-        return not self._next_block()
-
-    def check_end(self) -> None:
-        """tarfile ends quietly at a bad header, and stops short of the compression's checksum."""
-        if self.last_read != _END_MARKER:
-            raise CorruptDataError("a member's header is damaged")
-        while not self._block.read().strip(b"\0"):
-            if not self._next_block():
-                return
-        raise CorruptDataError(
-            "data follows the end marker (to join archives, use tar --concatenate, not cat)"
-        )
-
-
-def _check_limit(what: str, size: int) -> None:
-    if size > _core.MAX_ROW_BYTES:
-        raise CorruptDataError(f"{what} has {size} bytes, over the limit of {_core.MAX_ROW_BYTES}")
-
-
-class _Header(tarfile.TarInfo):
-    def _proc_member(self, archive: tarfile.TarFile) -> Any:
-        """tarfile's hook, before it reads an extended header into memory."""
-        if self.type in _EXTENDED_HEADERS:
-            _check_limit("a header", self.size)
-        return super()._proc_member(archive)  # type: ignore[misc]
-
-
-def _key_and_suffix(member: tarfile.TarInfo) -> tuple[str, str] | None:
-    """None for what is no part of a sample, such as the `._name` files that macOS adds."""
-    folder, slash, base = member.name.rpartition("/")
-    stem, dot, suffix = base.partition(".")
-    return (folder + slash + stem, suffix.lower()) if stem and dot and member.isreg() else None
-
-
-class _Shard:
-    def __init__(self, blocks: Iterator[bytes]) -> None:
-        self.file: Any = _ForwardFile(blocks)
-        self.offset = 0  # of the member being read
-
-    def samples(self) -> Iterator[dict[str, Any]]:
-        """A sample is known to be whole only at the next one's header, or at a good end."""
-        if self.file.is_empty():
-            return
-        archive: Any = tarfile.TarFile(fileobj=self.file, encoding="utf-8", tarinfo=_Header)
-        sample: dict[str, Any] = {}
-        size = 0
-        # Asked for a member of an empty archive, Python 3.10 seeks backwards.
-        while archive.offset and (member := archive.next()):
-            archive.members.clear()
-            if named := _key_and_suffix(member):
-                key, suffix = named
-                if key != sample.get("__key__"):
-                    if sample:
-                        yield sample
-                    sample, size = {"__key__": key}, 0
-                if suffix in sample:
-                    raise CorruptDataError(f"{member.name!r} repeats a suffix of sample {key!r}")
-                size += member.size
-                _check_limit(f"sample {key!r}", size)
-                source = archive.extractfile(member) if member.issparse() else self.file
-                sample[suffix] = source.read(member.size)
-            self.offset = archive.offset
-        self.file.check_end()
-        if sample:
-            yield sample
+            offset, reached = offset + length, at + length
+        return b"".join([*parts, bytes(size - reached)])
 
 
 def samples(
     path: str, *, compression: str | None, options: Options = DEFAULT
 ) -> Iterator[list[dict[str, Any]]]:
-    chunk = []
-    chunk_start = 0
-    with closing(storage.blocks(path, compression, options)) as blocks:
-        shard = _Shard(blocks)
+    with contextlib.ExitStack() as stack:
+        reader = _core.TarReader(_Links(path, compression, options, stack).follow)
+        blocks = stack.enter_context(contextlib.closing(storage.blocks(path, compression, options)))
+        warned = False
         try:
-            for sample in shard.samples():
-                chunk.append(sample)
-                if shard.offset - chunk_start >= storage.BLOCK_BYTES:
-                    yield chunk
-                    chunk, chunk_start = [], shard.offset
-        except Exception as error:
-            if chunk:
-                yield chunk
-            if not isinstance(error, CorruptDataError if shard.file.failed else _DAMAGE):
-                raise
-            problem = str(error)
-            if shard.file.tell() <= tarfile.BLOCKSIZE:
-                problem += " (if it is compressed, pass compression=)"
-            raise storage.damaged(path, f"byte {shard.offset}", problem) from error
-    if chunk:
-        yield chunk
+            for block in itertools.chain(filter(None, blocks), [b""]):
+                yield reader.feed(block)  # under no name, so that the engine can empty the list
+                reader.check()
+                if not warned and reader.returned_key is not None:
+                    warned = True
+                    warnings.warn(
+                        f"{_paths.unsigned(path)} comes back to the key {reader.returned_key!r} "
+                        "after other members, so read_tar yields it as several samples: use "
+                        "sdbs.from_tar, which joins them, or pack with `tar --sort=name`",
+                        stacklevel=1,
+                    )
+        except CorruptDataError as error:
+            raise storage.damaged(path, f"byte {reader.offset}", error) from error.__cause__

@@ -20,6 +20,7 @@ from sdbs._graph import Graph, disordered_by
 from sdbs._ops.auto_shard import AutoShard
 from sdbs._ops.batch import Batch
 from sdbs._ops.distribute import Distribute
+from sdbs._ops.file_source import FileSource
 from sdbs._ops.stage import Stage
 from sdbs._sharding import Share
 
@@ -39,6 +40,8 @@ def _outline(graph: Graph, shares: tuple[Share, ...], resizable_from: int) -> st
             fields = (policies[index],)
         elif isinstance(stage, Batch) and index >= resizable_from:
             fields = ()
+        elif isinstance(stage, FileSource):
+            fields = stage.order_fields(shares)
         else:
             fields = stage.order_fields()
         words.append(f"{stage.op}({', '.join(map(str, fields))})" if fields else stage.op)

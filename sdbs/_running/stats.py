@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from sdbs import _core
 from sdbs._display import Displayed, Table, counted, duration
 from sdbs._graph import MOST_SHOWN, Graph
+from sdbs._ops.file_source import bytes_read_per_byte
 from sdbs._running.advice import Evidence, advise, reassure
 from sdbs._sharding import Share
 
@@ -66,6 +67,8 @@ class LoaderStats(Displayed):
     """The stage that holds the loop up, or None if the loop hardly waited."""
     advice: str = "No pass has begun."
     """One sentence on what to do about it."""
+    bytes_read_per_byte: float | None = None
+    """Of sources such as `from_tar`: the bytes read so far, for each in the rows that they gave."""
 
     def _table(self) -> Table:
         work = sum(stage.seconds for stage in self.stages) or 1
@@ -85,6 +88,8 @@ class LoaderStats(Displayed):
             f"{counted(self.threads, 'thread')}; the loop waited {duration(self.wait_seconds)} "
             f"({self.wait_seconds / (self.seconds or 1):.0%})"
         )
+        if self.bytes_read_per_byte is not None:
+            summary += f"; {self.bytes_read_per_byte:.2f} bytes read for each delivered"
         header = ("stage", "calls", "time", "per call", "share")
         return Table("Loader", summary if rows else "", header, rows, self.advice)
 
@@ -129,6 +134,6 @@ def measure(
         dealt_by_data=any(share.policy == "data" and share.num_shards > 1 for share in shares),
     )
     if waited <= _NOTABLE_WAIT * seconds:
-        return LoaderStats(*measured, None, reassure(evidence))
+        return LoaderStats(*measured, None, reassure(evidence), bytes_read_per_byte(graph))
     culprit, advice = advise(evidence)
-    return LoaderStats(*measured, stages[culprit], advice)
+    return LoaderStats(*measured, stages[culprit], advice, bytes_read_per_byte(graph))

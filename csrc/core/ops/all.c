@@ -18,6 +18,7 @@
     DO(pack) \
     DO(random_map) \
     DO(range) \
+    DO(records) \
     DO(remote) \
     DO(repeat) \
     DO(sample) \
@@ -25,9 +26,11 @@
     DO(sequence) \
     DO(shard) \
     DO(shuffle) \
+    DO(shuffle_chunks) \
     DO(skip) \
     DO(split) \
     DO(table) \
+    DO(table_chunks) \
     DO(take) \
     DO(zip)
 // clang-format on
