@@ -189,6 +189,18 @@ sdbs_code sdbs_stored_rows_place(sdbs_stored_rows *rows, const char *const *reco
     return SDBS_OK;
 }
 
+bool sdbs_stored_rows_place_regular(sdbs_stored_rows *rows, const int64_t *positions, int64_t count,
+                                    const char **records, sdbs_row *out) {
+    int64_t fixed_bytes = rows->fixed_bytes;
+    if (!fixed_bytes || fixed_bytes != rows->store->regular_bytes ||
+        !sdbs_store_find_regular(rows->store, positions, count, records))
+        return false;
+    sdbs_table *table = rows->fixed;
+    for (int64_t i = 0; i < count; i++)
+        out[i] = (sdbs_row){table, {.at = place_of(rows, records[i])}, (uint64_t)positions[i]};
+    return true;
+}
+
 /* Records of one form on their way into a table. */
 typedef struct unpacking {
     const known_form *form;

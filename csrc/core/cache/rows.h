@@ -41,4 +41,9 @@ void sdbs_stored_rows_free(sdbs_stored_rows *rows);
 sdbs_code sdbs_stored_rows_place(sdbs_stored_rows *rows, const char *const *records, int64_t count,
                                  sdbs_row *out, int64_t *holes, sdbs_error *error);
 
+/* Makes `out` the places of the rows at `positions`, if sdbs_store_find_regular finds them all. It
+ * uses `records` as room for `count` addresses. */
+bool sdbs_stored_rows_place_regular(sdbs_stored_rows *rows, const int64_t *positions, int64_t count,
+                                    const char **records, sdbs_row *out);
+
 #endif

@@ -31,6 +31,17 @@ static void mark_verified(sdbs_store *store, int64_t slot) {
                              memory_order_release);
 }
 
+/* Call it before the row is marked as verified. */
+static void note_regularity(sdbs_store *store, int64_t slot, const char *record) {
+    int64_t bytes = sdbs_prefix_of(record).bytes, known = store->regular_bytes;
+    if (known == 0 && atomic_compare_exchange_strong(&store->regular_bytes, &known, bytes))
+        known = bytes;
+    bool regular = known == bytes && sdbs_record_is_like_model(record) &&
+                   sdbs_record_origin(record) == (uint64_t)slot - 1;
+    if (!regular && known != SDBS_IRREGULAR)
+        store->regular_bytes = SDBS_IRREGULAR;
+}
+
 static sdbs_belonging belonging(const sdbs_store *store, int64_t slot, const sdbs_model *model) {
     return (sdbs_belonging){store->header.identity, slot, slot ? model->checksum : 0};
 }
@@ -126,6 +137,7 @@ static sdbs_code find_slowly(sdbs_store *store, int64_t slot, const char **recor
         return error->code;
     if (!*record)
         return note_damage(store, slot, entry, error);
+    note_regularity(store, slot, *record);
     mark_verified(store, slot);
     return SDBS_OK;
 }
@@ -175,6 +187,31 @@ sdbs_code sdbs_store_find(sdbs_store *store, const int64_t *positions, int64_t c
     return SDBS_OK;
 }
 
+bool sdbs_store_find_regular(sdbs_store *store, const int64_t *positions, int64_t count,
+                             const char **records) {
+    int64_t bytes = store->regular_bytes, mapped = store->tiers[SDBS_HOME].mapped;
+    if (bytes <= 0 || mapped < bytes)
+        return false;
+    const char *home = store->tiers[SDBS_HOME].bytes;
+    atomic_uint_least64_t *index = store->index;
+    for (int64_t i = 0; i < count; i++) {
+        int64_t slot = positions[i] + 1;
+        if (slot >= store->slots || !is_verified(store, slot))
+            return false;
+        __builtin_prefetch((void *)&index[slot]);
+    }
+    for (int64_t i = 0; i < count; i++) {
+        /* An entry that is empty, damaged or of the other tier gives a vast offset. */
+        uint64_t offset =
+            atomic_load_explicit(&index[positions[i] + 1], memory_order_acquire) ^ SDBS_ENTRY_MARK;
+        if (offset > (uint64_t)(mapped - bytes))
+            return false;
+        records[i] = home + offset;
+    }
+    /* One of these rows may have been verified, and found irregular, just now. */
+    return store->regular_bytes == bytes;
+}
+
 static sdbs_code grow_index(sdbs_store *store, int64_t slot, sdbs_error *error) {
     if (slot < store->slots)
         return SDBS_OK;
@@ -216,6 +253,8 @@ sdbs_code sdbs_store_add(sdbs_store *store, char *records, int64_t size, const i
         uint32_t checksum = sdbs_record_checksum(
             records + at, belonging(store, slot_of(positions, first, i), store->model));
         memcpy(records + at, &checksum, sizeof checksum);
+        if (slot_of(positions, first, i))
+            note_regularity(store, slot_of(positions, first, i), records + at);
     }
     for (int tier = SDBS_HOME; tier < SDBS_TIERS && done < size && !store->own_model;) {
         int64_t written, offset = 0;

@@ -12,6 +12,7 @@
 #include "core/codec/encoding.h"
 
 #define SDBS_STREAM (-1)
+#define SDBS_IRREGULAR (-1)
 
 typedef struct sdbs_store_options {
     const char *folder;
@@ -56,6 +57,9 @@ typedef struct sdbs_store {
     bool inspecting; /* damage is counted, and neither mended nor raised */
     unsigned generation;
     atomic_uint reach; /* how far into a record a lookup starts loading */
+    /* The size of every verified record, if all are regular: like the model, and with their
+     * position as their origin. 0 while there are none. */
+    atomic_int_least64_t regular_bytes;
     atomic_uint news, told;
     atomic_int_least64_t damaged;
 } sdbs_store;
@@ -88,6 +92,11 @@ sdbs_code sdbs_store_offer_model(sdbs_store *store, const sdbs_encoded *row,
  * number of good records before it. */
 sdbs_code sdbs_store_find(sdbs_store *store, const int64_t *positions, int64_t count,
                           const char **records, int64_t *found, sdbs_error *error);
+
+/* On either side. The same without reading the records, which saves a miss of the processor's cache
+ * for each. False unless every one is there, verified and regular. */
+bool sdbs_store_find_regular(sdbs_store *store, const int64_t *positions, int64_t count,
+                             const char **records);
 
 /* On either side. Adds a record, with no checksum yet. */
 void sdbs_record_write(sdbs_rope *records, const sdbs_draft *draft, uint64_t origin,

@@ -146,10 +146,12 @@ static sdbs_code eval_chunk(sdbs_context *context, const sdbs_stage *stage, uint
     sdbs_row *rows = out->rows + out->count;
     const char *records[CHUNK];
     int64_t misses = 0, start = sdbs_now(), first = out->count;
-    sdbs_code code =
-        sdbs_store_find(cache->store, positions, count, records, &count, context->error);
-    if (sdbs_stored_rows_place(&cache->rows, records, count, rows, &misses, context->error))
-        return context->error->code;
+    sdbs_code code = SDBS_OK;
+    if (!sdbs_stored_rows_place_regular(&cache->rows, positions, count, records, rows)) {
+        code = sdbs_store_find(cache->store, positions, count, records, &count, context->error);
+        if (sdbs_stored_rows_place(&cache->rows, records, count, rows, &misses, context->error))
+            return context->error->code;
+    }
     out->count += count;
     atomic_fetch_add_explicit(&cache->hits, count - misses, memory_order_relaxed);
     sdbs_context_charge(context, stage, count, start);
