@@ -1,89 +1,184 @@
-"""Feeds photos from a folder of class folders, decoding each once per machine.
+"""Trains a small residual network on your photos. It can be stopped, and resumed on other ranks.
 
-    python examples/photos.py FOLDER
-    torchrun --nproc-per-node 4 examples/photos.py FOLDER
+    python examples/photos.py FOLDER --checkpoint run.pt
+    torchrun --nproc-per-node 4 examples/photos.py FOLDER --checkpoint run.pt
 
-FOLDER/cat/1.jpg is a photo of the class "cat". Needs Pillow.
+FOLDER/cat/1.jpg is a photo of the class "cat". Needs PyTorch, and Pillow for all but plain JPEG.
 """
 
 import argparse
-import time
-from functools import partial
+import math
+import os
 from pathlib import Path
 
-import numpy as np
-from numpy.typing import NDArray
-from PIL import Image, ImageOps
+import torch
+import torch.distributed as dist
+from torch import nn
 
 import sdbs
 
-Batch = tuple[NDArray[np.uint8], NDArray[np.int64]]
-SUFFIXES = {".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff"}
+SAVE_EVERY = 100  # steps
 
 
-def find_photos(folder: Path) -> list[Path]:
-    """Leaves out hidden files and folders, such as those that macOS and Jupyter add."""
-    return sorted(
-        path
-        for path in folder.glob("*/**/*")
-        if path.suffix.lower() in SUFFIXES
-        and path.is_file()
-        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
+def convolution(inputs: int, outputs: int, stride: int = 1) -> nn.Module:
+    """GroupNorm, unlike BatchNorm, does not depend on how a batch is divided between ranks."""
+    return nn.Sequential(
+        nn.Conv2d(inputs, outputs, 3, stride, padding=1, bias=False), nn.GroupNorm(8, outputs)
     )
 
 
-def decode(folder: Path, classes: list[str], size: int, path: str) -> tuple[NDArray[np.uint8], int]:
-    with Image.open(path) as photo:
-        photo.draft("RGB", (size, size))  # a JPEG is decoded at the smallest scale that will do
-        upright = ImageOps.exif_transpose(photo)
-        if upright.mode.startswith("I;16"):  # converting would clip these to white
-            upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
-        square = ImageOps.fit(upright.convert("RGB"), (size, size))
-    return np.asarray(square), classes.index(Path(path).relative_to(folder).parts[0])
+class Block(nn.Module):
+    """Halves the picture's sides, and doubles its channels."""
+
+    def __init__(self, inputs: int) -> None:
+        super().__init__()
+        outputs = 2 * inputs
+        self.residual = nn.Sequential(
+            convolution(inputs, outputs, stride=2), nn.ReLU(), convolution(outputs, outputs)
+        )
+        self.shortcut = nn.Conv2d(inputs, outputs, 1, stride=2)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return torch.relu(self.residual(x) + self.shortcut(x))
 
 
-def augment(batch: Batch, rng: np.random.Generator) -> Batch:
-    """Mirror half of the photos."""
-    photos, labels = batch
-    mirrored = rng.random(len(photos)) < 0.5
-    photos[mirrored] = photos[mirrored, :, ::-1]
-    return photos, labels
+def network(classes: int) -> nn.Module:
+    return nn.Sequential(
+        convolution(3, 16, stride=2),
+        nn.ReLU(),
+        *map(Block, (16, 32, 64)),
+        nn.AdaptiveAvgPool2d(1),
+        nn.Flatten(),
+        nn.Linear(128, classes),
+    )
+
+
+def open_photos(source: str) -> tuple[sdbs.Dataset, int]:
+    """Elements with an "image" and a "label", and the number of classes."""
+    photos = sdbs.from_image_folder(source)
+    return photos, len(photos.classes)
+
+
+def pipelines(photos: sdbs.Dataset, size: int, batch: int) -> tuple[sdbs.Dataset, sdbs.Dataset]:
+    """This rank's batches for training and for validation."""
+    train, held_out = photos.split(0.85, 0.15)
+    train = (
+        train.shuffle()
+        .auto_shard(remainder="drop")
+        .load_image(
+            "image", size=size, crop="random", scale=(0.5, 1), flip=True, exif=True, draft=True
+        )
+        .ignore_errors()
+        .batch(batch)
+    )
+    held_out = (
+        held_out.auto_shard(remainder="pad")
+        .load_image("image", size=size, crop="center", exif=True, draft=True)
+        .ignore_errors()
+        .with_valid()
+        .batch(batch)
+    )
+    return train, held_out
+
+
+@torch.no_grad()
+def validate(net: nn.Module, loader: sdbs.Loader, device: torch.device) -> list[int]:
+    """How many photos were named rightly and how many were seen, over all ranks."""
+    counts = torch.zeros(2, dtype=torch.int64, device=device)
+    for batch, valid in loader:
+        right = net(sdbs.torch.normalize(batch["image"])).argmax(1) == batch["label"]
+        counts += torch.stack([(right & valid).sum(), valid.sum()])
+    if dist.is_initialized():
+        dist.all_reduce(counts)
+    return counts.tolist()
+
+
+def join_ranks() -> tuple[int, int, torch.device]:
+    """This process's rank, the number of ranks, and its device."""
+    device = torch.device("cpu")
+    if torch.cuda.is_available():
+        device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")))
+        torch.cuda.set_device(device)
+    if not dist.is_torchelastic_launched():
+        return 0, 1, device
+    dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    return dist.get_rank(), dist.get_world_size(), device
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("source", help="has a folder of photos for each class")
+    parser.add_argument("--size", type=int, default=64, help="of the square crops, in pixels")
+    parser.add_argument("--batch", type=int, default=24, help="photos in a step, over all ranks")
+    parser.add_argument("--epochs", type=int, default=20)
+    parser.add_argument("--checkpoint", type=Path, help="is saved here, and resumed if it exists")
+    parser.add_argument("--stop-at-step", type=int, help="save and stop, as at a time limit")
+    return parser
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("folder", type=Path, help="has a folder of photos for each class")
-    parser.add_argument("--size", type=int, default=128, help="of the square photos, in pixels")
-    parser.add_argument("--batch", type=int, default=32)
-    parser.add_argument("--epochs", type=int, default=3)
-    parser.add_argument("--cache", metavar="PATH", help="keep the decoded photos for later runs")
+    parser = make_parser()
     arguments = parser.parse_args()
-    folder = arguments.folder.resolve()
-    if not (paths := find_photos(folder)):
-        parser.error(f"no photos in {folder}: it needs a folder for each class, as in cat/1.jpg")
-    classes = sorted({path.relative_to(folder).parts[0] for path in paths})
-
-    train = (
-        sdbs.from_files(paths)
-        .map(partial(decode, folder, classes, arguments.size))
-        .cache(arguments.cache)
-        .shuffle(seed=0)
-        .auto_shard(remainder="drop")
-        .batch(arguments.batch)
-        .random_map(augment)
+    rank, ranks, device = join_ranks()
+    if arguments.batch % ranks:
+        parser.error(f"--batch {arguments.batch} cannot be divided between {ranks} ranks")
+    try:
+        photos, classes = open_photos(arguments.source)
+    except (OSError, ValueError) as error:
+        parser.error(str(error))
+    train, held_out = (
+        sdbs.torch.Loader(part, device=device)
+        for part in pipelines(photos, arguments.size, arguments.batch // ranks)
     )
-    print(f"{len(paths):,} photos of {len(classes)} classes")
-    decoded = 0
-    for epoch in range(arguments.epochs):
-        start, count = time.perf_counter(), 0
-        for photos, _labels in train:
-            count += len(photos)  # a training step goes here
-        rate, misses = count / (time.perf_counter() - start), train.cache_stats().misses
-        print(
-            f"epoch {epoch}: {count:,} photos, {misses - decoded:,} decoded, {rate:,.0f} a second"
-        )
-        decoded = misses
+
+    def report(line: str) -> None:
+        if rank == 0:
+            print(line, flush=True)
+
+    report(f"{len(photos):,} photos of {classes} classes, {len(train):,} steps in an epoch")
+    torch.manual_seed(0)
+    net, step, steps = network(classes).to(device), 0, arguments.epochs * len(train)
+    optimizer = torch.optim.AdamW(net.parameters(), weight_decay=0.05)
+    checkpoint = arguments.checkpoint
+    if checkpoint and checkpoint.exists():
+        saved = torch.load(checkpoint, map_location=device)
+        net.load_state_dict(saved["net"])
+        optimizer.load_state_dict(saved["optimizer"])
+        train.load_state_dict(saved["loader"])  # rank 0's state serves any number of ranks
+        step = saved["step"]
+        report(f"resuming after step {step:,}")
+    model = nn.parallel.DistributedDataParallel(net) if ranks > 1 else net
+
+    def save() -> None:
+        if checkpoint and rank == 0:
+            parts = {"net": net, "optimizer": optimizer, "loader": train}
+            unfinished = checkpoint.with_name(checkpoint.name + ".tmp")
+            torch.save({"step": step} | {k: v.state_dict() for k, v in parts.items()}, unfinished)
+            unfinished.replace(checkpoint)
+
+    for epoch in range(train.epoch, arguments.epochs):
+        for batch in train:
+            warm, cooled = min(1, (step + 1) / 20), math.cos(math.pi / 2 * step / steps) ** 2
+            optimizer.param_groups[0]["lr"] = 2e-3 * warm * cooled
+            scores = model(sdbs.torch.normalize(batch["image"]))
+            optimizer.zero_grad()
+            nn.functional.cross_entropy(scores, batch["label"]).backward()
+            optimizer.step()
+            step += 1
+            if step % SAVE_EVERY == 0 or step == arguments.stop_at_step:
+                save()
+            if step == arguments.stop_at_step:
+                report(f"stopped after step {step:,}")
+                return
+        right, seen = validate(net, held_out, device)
+        report(f"epoch {epoch}: {right:,} of {seen:,} held-out photos right, after step {step:,}")
+        save()
+    report(str(train.stats()))
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    finally:
+        if dist.is_initialized():
+            dist.destroy_process_group()

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:ignore_errors.. (took|dropped)")
 
 def failing(bad, error=ValueError):
     def check(x):
-        if x in bad:
+        if int(x) in bad:
             raise error(f"bad {x}") if isinstance(error, type) else error
         return x
 
@@ -237,7 +237,7 @@ class TestEitherKind:
     def test_past_the_limit_it_raises_the_latest(self, source):
         ds = source(100_000).map(failing(range(20, 100_000, 20)))
         loader = ds.ignore_errors().loader(threads=0)
-        with pytest.raises(ValueError, match="bad 2[0-2]0") as caught:
+        with pytest.raises(ValueError, match=r"bad 2[0-2]0") as caught:
             list(loader)
         assert "gave up, since 11 of " in caught.value.__notes__[-1]
         assert loader.stats().errors.count == 10
