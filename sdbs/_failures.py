@@ -74,7 +74,7 @@ class Judge:
         self.made = array("q", [0])  # the core counts the good elements here
         self._errors, self._limit, self._remedy = errors, limit, remedy
         self._lock = threading.Lock()
-        self._count = 0
+        self._count = self._tried = 0
         self._first: list[Failure] = []
 
     def __call__(self, error: BaseException, made: int, tried: int) -> BaseException | None:
@@ -90,7 +90,8 @@ class Judge:
         failure = _failure(error)
         with self._lock:
             count = self._count + 1
-            tried = max(tried, made + count)
+            # Threads report out of order, so the furthest place so far is what counts.
+            tried = self._tried = max(self._tried, tried, made + count)
             too_many = count > max(GRACE, self._limit * tried)
             if not too_many:
                 self._count = count

@@ -113,7 +113,7 @@ def ahead_of_ranks(graph: Graph) -> Graph:
     found = graph[at]
     if not (isinstance(found, AutoShard) and found.policy == "data"):
         return graph
-    return (*graph[:at], *graph[at + 1 :], found)
+    return (*ahead_of_ranks((*graph[:at], *graph[at + 1 :])), found)
 
 
 def replaces_in(graph: Graph) -> bool:

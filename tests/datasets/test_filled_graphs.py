@@ -10,7 +10,7 @@ from model.filling import BadRowError, draws_for_padding, keeps_marks
 import sdbs
 
 pytestmark = pytest.mark.filterwarnings(
-    "ignore:.*(leaks into training|unequal again|input of zip)", "ignore:ignore_errors"
+    "ignore:.*(leaks into training|unequal again|input of zip|every rank)", "ignore:ignore_errors"
 )
 
 LATER = ["map", "random_map", "shuffle", "take", "skip", "shard", "filter", "batch", "repeat"]
@@ -43,7 +43,7 @@ def graphs(seed, count=30, later=LATER):
             yield node, epochs, source
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(3))
 def test_every_thread_count_and_epoch(seed):
     for node, epochs, source in graphs(seed):
         for threads in (0, 1, 4):

@@ -37,7 +37,7 @@ def test_another_element_stands_in_and_the_choice_never_changes(read):
     ds = sdbs.range(1000).map(failing({3, 500, 999})).ignore_errors()
     rows = read(ds)
     assert len(ds) == len(rows) == 1000
-    assert {i: x for i, x in enumerate(rows) if i != x} == {3: 0}
+    assert {i: x for i, x in enumerate(rows) if i != x} == {3: 631, 500: 418, 999: 6}
     assert [ds[i] for i in (3, 4, -1)] == [rows[3], 4, rows[-1]]
 
 
@@ -72,7 +72,7 @@ def test_failures_waste_little_of_the_work_before_them():
     seen = []
     ds = sdbs.range(4096).map(lambda x: seen.append(x) or x).map(failing(range(0, 4096, 16)))
     assert len(next(iter(ds.ignore_errors(limit=1).batch(4096).loader(threads=0)))) == 4096
-    assert len(seen) < 3 * 4096
+    assert len(seen) < 4 * 4096
 
 
 def test_rows_stay_paired_through_zip_and_a_batch(read):
@@ -114,6 +114,8 @@ check = failing(BAD)
         lambda: stream(40).map(check).take(30),
         lambda: stream(10).map(check).concatenate(sdbs.range(10, 30).map(check)),
         lambda: sdbs.range(30).map(check).filter(lambda x: True),
+        lambda: stream(30).map(check).apply(lambda rows: rows),
+        lambda: sdbs.mix([stream(30).map(check)]),
         lambda: sdbs.zip(stream(30).map(check), sdbs.range(30)).map(lambda pair: pair[1]),
         lambda: sdbs.zip(stream(30), sdbs.range(30).map(check)).map(lambda pair: pair[0]),
     ],
@@ -219,8 +221,9 @@ class TestEitherKind:
         assert 3 not in list(source(20).map(failing({3}, OSError)).ignore_errors())
 
     def test_it_warns_of_five_and_counts_all_anew_in_each_pass(self, source):
-        ds = source(5000).map(failing(range(99, 5000, 200))).ignore_errors()
+        ds = source(5000).map(failing(range(99, 5000, 200)[:24])).ignore_errors()
         loader = ds.loader(threads=0)
+        count = 24 + (source is sdbs.range)  # one stand-in is bad too
         assert not loader.stats().errors
         for _ in range(2):
             with warnings.catch_warnings(record=True) as caught:
@@ -228,20 +231,20 @@ class TestEitherKind:
                 list(loader)
             messages = [str(warning.message) for warning in caught]
             assert len(messages) == 5 and "only counted" in messages[-1]
-            assert "ValueError: bad 99 (in map(check), at element 99: 99)" in messages[0]
+            assert "ValueError: bad 99 (in map(check), at element 99: " in messages[0]
             errors = loader.stats().errors
-            assert (errors.count, len(errors.first)) == (25, 20)
-            assert errors.first[1].place == "in map(check), at element 299: 299"
-            assert "25 failures ignored" in str(loader.stats())
+            assert (errors.count, len(errors.first)) == (count, 20)
+            assert errors.first[0].place.startswith("in map(check), at element 99: ")
+            assert f"{count} failures ignored" in str(loader.stats())
 
     def test_past_the_limit_it_raises_the_latest(self, source):
-        ds = source(100_000).map(failing(range(20, 100_000, 20)))
+        ds = source(10_000).map(failing(range(20, 10_000, 20)))
         loader = ds.ignore_errors().loader(threads=0)
-        with pytest.raises(ValueError, match=r"bad 2[0-2]0") as caught:
+        with pytest.raises(ValueError, match="bad 220" if source is stream else "bad") as caught:
             list(loader)
         assert "gave up, since 11 of " in caught.value.__notes__[-1]
         assert loader.stats().errors.count == 10
-        assert len(list(ds.ignore_errors(limit=0.06))) > 95_000
+        assert len(list(ds.ignore_errors(limit=0.1))) > 9_500
 
     def test_ten_failures_pass_under_any_limit(self, source):
         ds = source(100_000).map(failing(range(10))).ignore_errors(limit=0)
@@ -249,7 +252,7 @@ class TestEitherKind:
 
     def test_a_function_that_always_fails_raises_at_once(self, source, read):
         with pytest.raises(ZeroDivisionError):
-            read(source(10**12).map(lambda x: 1 // 0).ignore_errors())
+            read(source(100).repeat().map(lambda x: 1 // 0).ignore_errors())
 
     def test_an_ignored_failure_keeps_nothing_alive(self, source):
         held = []

@@ -8,7 +8,7 @@ from model import plain
 
 import sdbs
 
-pytestmark = pytest.mark.filterwarnings("ignore:ignore_errors.. took")
+pytestmark = pytest.mark.filterwarnings("ignore:ignore_errors.. took", "ignore:.*unequal again")
 
 Point = collections.namedtuple("Point", "x y")
 NUMBERS = np.arange(10)
@@ -61,7 +61,7 @@ def test_an_evaluation_counts_each_good_row_once_on_any_number_of_ranks():
         steps, total = set(), 0
         for rank in range(ranks):
             ds = sdbs.range(103).auto_shard(ranks, rank, remainder="pad")
-            ds = ds.map(lambda x: x + 0 // (x % 50)).ignore_errors().with_valid().batch(8)
+            ds = ds.map(lambda x: x + 0 // int(x % 50)).ignore_errors().with_valid().batch(8)
             steps.add(len(list(ds)))
             total += sum(int(rows[valid].sum()) for rows, valid in ds)
         assert len(steps) == 1 and total == sum(range(103)) - 150
