@@ -151,6 +151,16 @@ def test_the_rest_of_a_damaged_file_is_dropped(tmp_path, read, interleave):
     assert len(messages) == 2 and "b.jsonl" in messages[0] and "c.jsonl.gz" in messages[1]
 
 
+def test_files_that_fail_to_open_leave_the_same_order_on_any_threads(tmp_path):
+    for n in range(4):
+        (tmp_path / f"{n}.txt").write_text("".join(f"{n}{i}\n" for i in range(n + 2)))
+    paths = [tmp_path / "0.txt", None, *(tmp_path / f"{n}.txt" for n in (1, 9, 2, 3))]
+    ds = sdbs.read_lines(sdbs.from_sequence(paths), interleave=2)
+    ds = ds.ignore_errors((TypeError, FileNotFoundError))
+    assert list(ds.loader(threads=0)) == list(ds.loader(threads=2))
+    assert len(list(ds)) == 2 + 3 + 4 + 5
+
+
 def test_a_damaged_file_in_one_input_of_zip_raises_rather_than_shift_the_pairs(tmp_path):
     (tmp_path / "a.jsonl").write_text("0\n{oops\n2\n")
     (tmp_path / "b.jsonl").write_text("3\n4\n")
