@@ -2,14 +2,17 @@
 
     python examples/photos.py FOLDER --checkpoint run.pt
     torchrun --nproc-per-node 4 examples/photos.py FOLDER --checkpoint run.pt
+    python examples/photos.py "shards/*.tar"
 
-FOLDER/cat/1.jpg is a photo of the class "cat". Needs PyTorch, and Pillow for all but plain JPEG.
+FOLDER/cat/1.jpg is a photo of the class "cat". In a tar shard, 1.cls holds the number of the class
+of 1.jpg, as in WebDataset. Needs PyTorch, and Pillow for all but plain JPEG.
 """
 
 import argparse
 import math
 import os
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -18,6 +21,8 @@ from torch import nn
 import sdbs
 
 SAVE_EVERY = 100  # steps
+PICTURES = "jpg", "jpeg", "png", "webp"
+SHARDS = ".tar", ".tar.gz", ".tgz"
 
 
 def convolution(inputs: int, outputs: int, stride: int = 1) -> nn.Module:
@@ -53,8 +58,24 @@ def network(classes: int) -> nn.Module:
     )
 
 
+def image_and_label(sample: dict[str, Any]) -> dict[str, Any]:
+    for suffix in PICTURES:
+        if suffix in sample:
+            return {"__key__": sample["__key__"], "image": sample[suffix], "label": label(sample)}
+    raise ValueError(f"{sample['__key__']} has no picture")
+
+
+def label(sample: dict[str, Any]) -> int:
+    return int(sample["cls"])
+
+
 def open_photos(source: str) -> tuple[sdbs.Dataset, int]:
     """Elements with an "image" and a "label", and the number of classes."""
+    if source.endswith(SHARDS):
+        labels = sdbs.from_tar(source, suffixes=["cls"]).map(label).ignore_errors()
+        if not labels:
+            raise ValueError(f"{source} has no labels: 1.jpg needs a 1.cls beside it")
+        return sdbs.from_tar(source).map(image_and_label), max(labels) + 1
     photos = sdbs.from_image_folder(source)
     return photos, len(photos.classes)
 
@@ -107,7 +128,7 @@ def join_ranks() -> tuple[int, int, torch.device]:
 
 def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("source", help="has a folder of photos for each class")
+    parser.add_argument("source", help="a folder with one of photos for each class, or tar shards")
     parser.add_argument("--size", type=int, default=64, help="of the square crops, in pixels")
     parser.add_argument("--batch", type=int, default=24, help="photos in a step, over all ranks")
     parser.add_argument("--epochs", type=int, default=20)

@@ -90,6 +90,14 @@ def test_after_a_cache_a_bad_row_is_tried_again_and_never_stored(tmp_path):
     assert list(ds) == list(range(20))
 
 
+def test_only_the_bad_records_of_an_indexed_file_are_replaced(tmp_path, read):
+    lines = ["{oops" if n in (5, 6, 150) else str(n) for n in range(200)]
+    (tmp_path / "a.jsonl").write_text("\n".join(lines))
+    ds = sdbs.from_jsonl(tmp_path / "a.jsonl").shuffle().ignore_errors().with_valid().batch(64)
+    kept = [n for rows, valid in read(ds) for n in rows[valid]]
+    assert sorted(kept) == [n for n in range(200) if n not in (5, 6, 150)]
+
+
 def test_endless_data(read):
     rows = read(sdbs.range(10).repeat().map(failing({4})).ignore_errors(limit=0.5).take(100))
     assert [x for i, x in enumerate(rows) if i % 10 != 4] == [0, 1, 2, 3, 5, 6, 7, 8, 9] * 10

@@ -3,6 +3,7 @@
 import re
 import runpy
 import sys
+import tarfile
 
 import numpy as np
 import pytest
@@ -66,6 +67,18 @@ def test_it_learns_from_damaged_photos_and_resumes_on_two_ranks(run, folder, tmp
     assert scores(before) + scores(after.stdout) == scores(printed)
     whole, parts = (torch.load(tmp_path / name)["net"] for name in ("whole.pt", "parts.pt"))
     torch.testing.assert_close(parts, whole, atol=2e-3, rtol=0)
+
+
+def test_it_learns_from_tar_shards(run, folder, tmp_path):
+    for label, name in enumerate(COLOURS):
+        with tarfile.open(tmp_path / f"{label}.tar", "w") as shard:
+            (tmp_path / "label").write_text(f"{label}\n")
+            for path in sorted((folder / name).iterdir()):
+                shard.add(path, path.name)
+                shard.add(tmp_path / "label", f"{path.stem}.cls")
+    printed = run(tmp_path / "*.tar", "--size=16", "--batch=12", "--epochs=4")
+    right, counted, _ = scores(printed)[-1]
+    assert "87 photos of 3 classes" in printed and 7 <= right == counted <= 13
 
 
 def test_real_photos(run):
