@@ -4,6 +4,7 @@ import re
 import runpy
 import sys
 import tarfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -31,7 +32,7 @@ def run(monkeypatch, capsys):
 
 @pytest.fixture
 def folder(tmp_path):
-    """87 photos, of which 13 are held out. Every 15th is cut off, empty or no photo."""
+    """87 photos, of which 13 good ones are held out. Every 15th is cut off, empty or no photo."""
     images, rng = require("PIL.Image"), np.random.default_rng(0)
     for n in range(87):
         name = list(COLOURS)[n % 3]
@@ -54,12 +55,12 @@ def scores(printed):
 def test_it_learns_from_damaged_photos_and_resumes_on_two_ranks(run, folder, tmp_path):
     torch = require("torch")
     options = folder, "--size=16", "--batch=12", "--epochs=4", "--checkpoint"
+    held_out = sdbs.from_image_folder(folder).split(0.85, 0.15)[1]
+    Path(held_out[0]["image"]).write_bytes(b"")
     printed = run(*options, tmp_path / "whole.pt")
     assert "87 photos of 3 classes" in printed and "failures ignored" in printed
     right, counted, _ = scores(printed)[-1]
-    held_out = sdbs.from_image_folder(folder).split(0.85, 0.15)[1]
-    good = sum(int(re.search(r"(\d+).JPG", row["image"])[1]) % 15 > 0 for row in held_out)
-    assert right == counted == good < len(held_out) == 13
+    assert right == counted == len(held_out) - 1 == 12
 
     before = run(*options, tmp_path / "parts.pt", "--stop-at-step=10")
     after = torchrun(2, EXAMPLE, *options, tmp_path / "parts.pt")
