@@ -19,6 +19,7 @@ from sdbs._errors import (
     ServiceError,
     ShardError,
 )
+from sdbs._failures import ErrorStats
 from sdbs._files.sources import from_jsonl, from_lines, from_tar, from_tfrecord
 from sdbs._images.folder import from_image_folder
 from sdbs._readers import read_jsonl, read_lines, read_parquet, read_tar, read_tfrecord
@@ -61,6 +62,7 @@ __all__ = [
     "CorruptDataError",
     "Dataset",
     "Error",
+    "ErrorStats",
     "Loader",
     "LoaderStats",
     "LocalCluster",

@@ -35,6 +35,7 @@ from sdbs._ops.concatenate import Concatenate
 from sdbs._ops.distribute import Distribute
 from sdbs._ops.filter import Filter
 from sdbs._ops.flat_map import FlatMap
+from sdbs._ops.ignore_errors import ahead_of_ranks, ignore_errors_stage
 from sdbs._ops.load_image import load_image_stage
 from sdbs._ops.map import Map
 from sdbs._ops.pack import pack_stage
@@ -52,6 +53,7 @@ from sdbs._ops.split import Split
 from sdbs._ops.stage import Stage
 from sdbs._ops.take import Take
 from sdbs._ops.unbatch import Unbatch
+from sdbs._ops.with_valid import WithValid, refuse_after_with_valid, with_fillers_marked
 from sdbs._running.loader import Loader, length_of
 from sdbs._sharding import POLICIES, first_epoch, resolve
 from sdbs._storage import Options
@@ -334,6 +336,7 @@ class Dataset:
                 f"{distributed} yields in no fixed order, so split() would give other parts each "
                 "time the cache is built: cache() the source and split that, before distribute()"
             )
+        _pitfalls.check_split(self._graph)
         return tuple(self._then(Split(fractions, seed, part)) for part in range(len(fractions)))
 
     def filter(self, fn: Callable[[Any], Any]) -> "Dataset":
@@ -406,6 +409,8 @@ class Dataset:
         if policy == "off":
             num_shards = index = remainder = None
         _arguments.choice("remainder", remainder, (None, "keep", "drop", "pad"))
+        if remainder == "pad":
+            refuse_after_with_valid(self._graph, 'auto_shard(remainder="pad")')
         if (num_shards is None) != (index is None):
             raise ValueError(
                 f"give both num_shards and index, or neither, not {num_shards} and {index}"
@@ -425,6 +430,32 @@ class Dataset:
                 "most of it: remove one of them"
             )
         return Dataset(graph)
+
+    def ignore_errors(
+        self,
+        errors: type[Exception] | tuple[type[Exception], ...] = Exception,
+        *,
+        limit: float = 0.01,
+    ) -> "Dataset":
+        """Go on when making an element fails with one of `errors`, in any earlier stage.
+
+        Indexed data gets another of its elements in that place, so its length, shards and states
+        hold. A stream drops the element, or the rest of a damaged file. The first few failures
+        warn, and `stats().errors` counts all. After ten, it raises once more than the share `limit`
+        of the elements so far have failed. A failure of storage, of memory or of the cluster is
+        ignored only if `errors` names it, as with `OSError`.
+        """
+        refuse_after_with_valid(self._graph, "ignore_errors()")
+        stage = ignore_errors_stage(self._graph, self._indexed, errors, limit)
+        return Dataset(ahead_of_ranks(self._then(stage)._graph))
+
+    def with_valid(self) -> "Dataset":
+        """Yield `(element, valid)`, so that an evaluation can count each row once.
+
+        `valid` is false for a row that `auto_shard(remainder="pad")` or `ignore_errors` put in.
+        Call it after those, and before `batch`.
+        """
+        return Dataset(with_fillers_marked(self._graph))._then(WithValid())
 
     def shard_hint(self) -> "Dataset":
         """Mark the place where `auto_shard(policy="hint")` divides the data."""

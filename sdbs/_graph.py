@@ -127,7 +127,7 @@ def contexts(graph: Graph, *, running: bool) -> Iterator[tuple[Stage, Context]]:
 
 
 def describe(graph: Graph, *, running: bool) -> tuple[Description, ...]:
-    """What `_core.Plan` takes. Nothing in Python reads it."""
+    """What `_core.Plan` takes."""
     return tuple(
         {**stage.for_core(context), "name": stage.name, "inputs": stage.inputs}
         for stage, context in contexts(graph, running=running)

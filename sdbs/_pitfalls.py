@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from sdbs._graph import Graph, contexts, disordered_by, reordered_by
 from sdbs._ops.auto_shard import AutoShard
+from sdbs._ops.ignore_errors import IgnoreErrors, replaces_in
 from sdbs._ops.stage import Stage, Varies
 
 
@@ -20,6 +21,15 @@ def check_skip(graph: Graph) -> None:
         warnings.warn(
             f"{distributed} yields in no fixed order, so skip() drops other elements each time, "
             "and a validation set made with take() leaks into training: divide the data first",
+            stacklevel=3,
+        )
+
+
+def check_split(graph: Graph) -> None:
+    if replaces_in(graph):
+        warnings.warn(
+            "ignore_errors() before split() takes its stand-ins from all parts, so validation "
+            "data leaks into training: call it on each part",
             stacklevel=3,
         )
 
@@ -54,6 +64,12 @@ def _seeds_of_reshuffles(graph: Graph) -> set[int]:
 
 def check_zip(graphs: Sequence[Graph]) -> None:
     """Each random stage has its own key, even where one dataset is used twice."""
+    if len(graphs) > 1 and any(isinstance(s, IgnoreErrors) for graph in graphs for s in graph):
+        warnings.warn(
+            "ignore_errors() in an input of zip replaces or drops only that input's element, so "
+            "their rows are no longer paired: call it after zip",
+            stacklevel=3,
+        )
     random = [[s for s in graph if s.varies_by_epoch is not Varies.NOTHING] for graph in graphs]
     for one, other in itertools.combinations(map(tuple, filter(None, random)), 2):
         if seeds := _seeds_of_reshuffles(one) & _seeds_of_reshuffles(other):

@@ -32,13 +32,20 @@ class Resolved:
 
 
 def rewrite(
-    graph: Graph, policy: str, count: int, index: int, remainder: str = "keep", offset: int = 0
+    graph: Graph,
+    policy: str,
+    count: int,
+    index: int,
+    remainder: str = "keep",
+    offset: int = 0,
+    marks_padding: bool = False,
 ) -> tuple[str, Graph]:
     """The policy that applies, and one shard's version of a resolved graph."""
     plan = bind(graph, running=False)
     applied, stages = plan.rewrite(policy, (count, index, remainder, offset, 1, 1))
     return applied, tuple(
-        graph[stage] if isinstance(stage, int) else Shard(*stage) for stage in stages
+        graph[stage] if isinstance(stage, int) else Shard(*stage, marks_padding=marks_padding)
+        for stage in stages
     )
 
 
@@ -83,7 +90,15 @@ def resolve(graph: Graph, *, discover: bool = True, offset: int = 0) -> Resolved
         else:
             count, index = discover_rank() if discover else (1, 0)
         whole = tuple(resolved[starts[-1] :])
-        policy, own = rewrite(whole, stage.policy, count, index, stage.remainder or "keep", offset)
+        policy, own = rewrite(
+            whole,
+            stage.policy,
+            count,
+            index,
+            stage.remainder or "keep",
+            offset,
+            stage.marks_padding,
+        )
         resolved[starts[-1] :] = own
         may_be_unequal = (
             discovered

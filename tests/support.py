@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import socket
 import subprocess
 import sys
 import sysconfig
@@ -27,6 +28,21 @@ def sample(name):
     if not path.exists():
         pytest.skip(f"no sample {name}: set SDBS_SAMPLES")
     return path
+
+
+def torchrun(ranks, script, *arguments):
+    """Runs a script on so many ranks, which talk over loopback."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    launcher = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
+    launcher += ["--master-addr=127.0.0.1", f"--master-port={port}", "--local-addr=127.0.0.1"]
+    return subprocess.run(
+        [*launcher, script, *arguments],
+        env={**os.environ, "GLOO_SOCKET_IFNAME": "lo"},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
 
 
 def run_script(source, *arguments, env=None, timeout=60):

@@ -14,6 +14,7 @@ class AutoShard(Stage):
     keeps_position = False
     files = no_files
     only_chooses = True
+    marks_padding = False  # as a later with_valid needs. It gives the padding other draws
 
     def __init__(
         self, num_shards: int | None, index: int | None, policy: str, remainder: str | None

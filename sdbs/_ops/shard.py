@@ -24,12 +24,15 @@ class Shard(Stage):
         offset: int = 0,
         unit: int = 1,
         least: int = 1,
+        *,
+        marks_padding: bool = False,
     ) -> None:
-        """The arguments are the fields of `sdbs_shard` in csrc/core/plan/shard.h."""
+        """The positional arguments are the fields of `sdbs_shard` in csrc/core/plan/shard.h."""
         self.num_shards = num_shards
         self.index = index
         self.remainder = remainder
         self.unit = unit
+        self.marks_padding = marks_padding
         self.numbers = num_shards, index, remainder, offset, unit, least
 
     @property
@@ -53,4 +56,4 @@ class Shard(Stage):
         return {**self.params, "shard": self.numbers, "kind": "shard", "inputs": 1}
 
     def for_core(self, context: Context) -> Description:
-        return {"kind": "shard", "shard": self.numbers}
+        return {"kind": "shard", "shard": self.numbers, "marks_padding": self.marks_padding}

@@ -36,7 +36,7 @@ def _sources(graph: Graph) -> Iterator[tuple[FileSource, Graph]]:
 
 
 def _is_map(stage: Stage) -> bool:
-    one_for_one = stage.inputs == 1 and stage.changes_count is Count.SAME and stage.keeps_position
+    one_for_one = stage.is_map
     return one_for_one and not isinstance(stage, Distribute)
 
 

@@ -156,6 +156,11 @@ class Stage(abc.ABC):
         """Whether the core makes its elements, as batches in the loader's buffers."""
         return False
 
+    @property
+    def is_map(self) -> bool:
+        """Whether it yields one element for each of its input's, at the same position."""
+        return self.keeps_position and self.changes_count is Count.SAME
+
     def arguments(self) -> str:
         """What its name shows between the brackets. Keep it short."""
         return ""

@@ -78,9 +78,8 @@ def _prevents_cache(stage: Stage, indexed: bool) -> bool:
 
 def _lets_shuffle_pass(stage: Stage) -> bool:
     """Whether a shuffle before this stage could come after it instead."""
-    is_map = stage.keeps_position and stage.changes_count is Count.SAME
     is_plain = stage.varies_by_epoch is Varies.NOTHING and not isinstance(stage, Distribute)
-    return isinstance(stage, Shuffle | Shard) or (is_map and is_plain)
+    return isinstance(stage, Shuffle | Shard) or (stage.is_map and is_plain)
 
 
 def _workers(evidence: Evidence, index: int) -> str | None:

@@ -115,7 +115,7 @@ class PositionCounting:
             raise ValueError(
                 f"this state belongs to [num_shards, index] {state['shards']}, and this rank is "
                 f"{self.shards}: give each rank its own state. States move between ranks only "
-                'under policy "data", with nothing but map, random_map and batch after auto_shard'
+                'under policy "data", with nothing but maps and batch after auto_shard'
             )
         return (
             _arguments.integer("the state's epoch", state["epoch"]),

@@ -2,12 +2,14 @@
 
 import collections
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from sdbs import _core
 from sdbs._display import Displayed, Table, counted, duration
+from sdbs._failures import ErrorStats
 from sdbs._graph import MOST_SHOWN, Graph
 from sdbs._ops.file_source import bytes_read_per_byte
+from sdbs._ops.ignore_errors import ignored_in
 from sdbs._running.advice import Evidence, advise, reassure
 from sdbs._sharding import Share
 
@@ -69,6 +71,8 @@ class LoaderStats(Displayed):
     """One sentence on what to do about it."""
     bytes_read_per_byte: float | None = None
     """Of sources such as `from_tar`: the bytes read so far, for each in the rows that they gave."""
+    errors: ErrorStats = field(default_factory=ErrorStats)
+    """The failures that `ignore_errors` ignored."""
 
     def _table(self) -> Table:
         work = sum(stage.seconds for stage in self.stages) or 1
@@ -90,6 +94,8 @@ class LoaderStats(Displayed):
         )
         if self.bytes_read_per_byte is not None:
             summary += f"; {self.bytes_read_per_byte:.2f} bytes read for each delivered"
+        if self.errors:
+            summary += f"; {counted(self.errors.count, 'failure')} ignored"
         header = ("stage", "calls", "time", "per call", "share")
         return Table("Loader", summary if rows else "", header, rows, self.advice)
 
@@ -133,7 +139,8 @@ def measure(
         epoch=epoch,
         dealt_by_data=any(share.policy == "data" and share.num_shards > 1 for share in shares),
     )
+    tallies = bytes_read_per_byte(graph), ignored_in(plan)
     if waited <= _NOTABLE_WAIT * seconds:
-        return LoaderStats(*measured, None, reassure(evidence), bytes_read_per_byte(graph))
+        return LoaderStats(*measured, None, reassure(evidence), *tallies)
     culprit, advice = advise(evidence)
-    return LoaderStats(*measured, stages[culprit], advice, bytes_read_per_byte(graph))
+    return LoaderStats(*measured, stages[culprit], advice, *tallies)

@@ -16,7 +16,7 @@ from sdbs._ops.stage import Count, Stage, Varies
 from sdbs._ops.take import Take
 
 pytestmark = pytest.mark.filterwarnings(
-    "ignore:.*(leaks into training|unequal again|input of zip|every rank)"
+    "ignore:.*(leaks into training|unequal again|input of zip|every rank|ignore_errors)"
 )
 
 PACKAGE = Path(sdbs.__file__).parent

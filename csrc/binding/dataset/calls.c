@@ -29,6 +29,17 @@ static sdbs_code blame(const sdbs_stage *stage, int64_t position, sdbs_row *row,
     return code;
 }
 
+static sdbs_code judge(void *function, int64_t made, int64_t tried, sdbs_error *error) {
+    sdbs_raise(error);
+    PyObject *verdict = PyObject_CallFunction(function, "Nll", sdbs_take_exception(), made, tried);
+    if (!verdict)
+        return sdbs_catch(error);
+    if (verdict != Py_None)
+        return sdbs_fail_host(error, verdict);
+    Py_DECREF(verdict);
+    return SDBS_OK;
+}
+
 /* Puts a function's result in the row's place. Steals both objects, either of which may be NULL. */
 static sdbs_code replace(const sdbs_stage *stage, sdbs_row *row, int64_t position,
                          PyObject *element, PyObject *result, sdbs_error *error) {
@@ -211,5 +222,6 @@ const sdbs_functions sdbs_python_functions = {
     .tabulate = tabulate,
     .ask = ask,
     .blame = blame,
+    .judge = judge,
     .weigh = sdbs_python_weigh,
 };

@@ -135,6 +135,10 @@ static PyObject *plan_length(sdbs_plan_object *self, void *Py_UNUSED(closure)) {
     return PyLong_FromLongLong(root->length);
 }
 
+static PyObject *plan_descriptions(sdbs_plan_object *self, void *Py_UNUSED(closure)) {
+    return Py_NewRef(self->descriptions);
+}
+
 static PyMethodDef plan_methods[] = {
     {"element", SDBS_METHOD(plan_element), METH_O, NULL},
     {"rewrite", SDBS_METHOD(plan_rewrite), METH_VARARGS, NULL},
@@ -144,6 +148,7 @@ static PyMethodDef plan_methods[] = {
 };
 
 static PyGetSetDef plan_properties[] = {
+    {.name = "descriptions", .get = (getter)plan_descriptions},
     {.name = "indexed", .get = (getter)plan_indexed},
     {.name = "counted", .get = (getter)plan_counted},
     {.name = "endless", .get = (getter)plan_endless},

@@ -12,6 +12,7 @@
     DO(filter) \
     DO(from_tokens) \
     DO(hint) \
+    DO(ignore_errors) \
     DO(map) \
     DO(mix) \
     DO(native) \
@@ -32,6 +33,7 @@
     DO(table) \
     DO(table_chunks) \
     DO(take) \
+    DO(with_valid) \
     DO(zip)
 // clang-format on
 

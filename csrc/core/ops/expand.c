@@ -11,6 +11,7 @@
 #include "core/base/host.h"
 #include "core/base/wait.h"
 #include "core/plan/keys.h"
+#include "core/run/excuse.h"
 #include "core/run/pass.h"
 #include "core/run/read_ahead.h"
 
@@ -121,6 +122,20 @@ static bool has_input(const expander *self) {
     return self->ahead ? sdbs_read_ahead_unclaimed(self->ahead) : sdbs_feed_waiting(&self->input);
 }
 
+/* Closes a lane whose iterator has ended with `code`, which is SDBS_END or a failure. An excused
+ * failure costs the rest of that iterator. A source has no other to go on with, so it fails. */
+static sdbs_code end_lane(expander *self, lane *lane, sdbs_context *context, sdbs_code code) {
+    const sdbs_stage *stage = self->base.reading.stage;
+    if (code != SDBS_END && stage->input_count)
+        code = sdbs_excuse(context, stage, sdbs_max(self->position, self->input.position - 1));
+    if (code && code != SDBS_END)
+        return code;
+    sdbs_row_clear(&lane->iterator);
+    lane->open = false;
+    self->open_lanes--;
+    return SDBS_OK;
+}
+
 static sdbs_code open_lane(expander *self, lane *lane, sdbs_context *context) {
     lane->open = true;
     lane->numbered = 0;
@@ -133,7 +148,7 @@ static sdbs_code open_lane(expander *self, lane *lane, sdbs_context *context) {
     sdbs_code code = open_next(self, &row, context->error);
     lane->iterator = *row;
     *row = (sdbs_row){0};
-    return code;
+    return code ? end_lane(self, lane, context, code) : SDBS_OK;
 }
 
 static sdbs_code read_lane(expander *self, lane *lane, sdbs_context *context) {
@@ -151,12 +166,7 @@ static sdbs_code read_lane(expander *self, lane *lane, sdbs_context *context) {
     }
     sdbs_mark_expanded(stage, lane->iterator.origin, lane->numbered, lane->rows);
     lane->numbered += lane->rows.count;
-    if (code != SDBS_END)
-        return code;
-    sdbs_row_clear(&lane->iterator);
-    lane->open = false;
-    self->open_lanes--;
-    return SDBS_OK;
+    return code ? end_lane(self, lane, context, code) : SDBS_OK;
 }
 
 /* Runs turns until `out` has `goal` rows or the current lane needs an input that is not at hand. */
@@ -181,7 +191,8 @@ static sdbs_code take_turns(expander *self, sdbs_context *context, int64_t goal,
                 continue;
         } else if (has_input(self)) {
             code = open_lane(self, lane, context);
-            continue;
+            if (lane->open)
+                continue;
         } else if (self->input.end != SDBS_END || self->open_lanes == 0) {
             return sdbs_feed_status(&self->input, context);
         }

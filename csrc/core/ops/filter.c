@@ -37,18 +37,14 @@ static sdbs_code next(sdbs_cursor *cursor, sdbs_context *context, int64_t want, 
         return SDBS_NO_MEMORY;
     for (int64_t i = 0; i < count; i++)
         positions[i] = input->position + i;
-    int64_t first = out->count, kept = first;
+    int64_t first = out->count;
     sdbs_call call = {context->plan->functions->test,
                       .function = ((const filter *)stage->own)->function};
     sdbs_code code = sdbs_feed_move(input, context, count, out);
     if (!code)
         code = sdbs_call_each(context, stage, call, positions, out, first);
     free(positions);
-    for (int64_t i = first; i < out->count; i++) {
-        if (!sdbs_row_is_hole(&out->rows[i]))
-            out->rows[kept++] = out->rows[i];
-    }
-    out->count = kept;
+    sdbs_block_drop_holes(out, first);
     return code ? code : sdbs_feed_status(input, context);
 }
 

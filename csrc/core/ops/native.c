@@ -8,6 +8,7 @@
 #include "core/plan/keys.h"
 #include "core/rows/landing.h"
 #include "core/run/calls.h"
+#include "core/run/excuse.h"
 
 typedef struct native {
     const sdbs_native *native;
@@ -230,10 +231,12 @@ static sdbs_code transform(sdbs_context *context, const sdbs_stage *stage, uint6
         if ((code = sdbs_context_check(context)))
             break;
         calls++;
-        if (run_row(&call, epoch_key, &error)) {
-            code = sdbs_blame_stage(context, stage, positions[call.index - first], row);
+        if (!run_row(&call, epoch_key, &error))
+            continue;
+        code = sdbs_blame_stage(context, stage, positions[call.index - first], row);
+        if (stage->indexed || (code = sdbs_excuse(context, stage, positions[call.index - first])))
             break;
-        }
+        sdbs_row_clear(row);
     }
     sdbs_context_charge(context, stage, calls, start);
     sdbs_block_free(&call.answers);

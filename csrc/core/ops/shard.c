@@ -3,15 +3,18 @@
 
 #include "core/base/numbers.h"
 #include "core/base/wait.h"
+#include "core/plan/fillers.h"
 #include "core/run/cursor.h"
 #include "core/run/eval.h"
 
 typedef struct share {
     sdbs_shard shard;
+    bool marks_padding;
 } share;
 
 static const sdbs_parameter parameters[] = {
     SDBS_PARAMETER(SHARD, share, shard),
+    SDBS_PARAMETER(FLAG, share, marks_padding),
     {0},
 };
 
@@ -31,8 +34,20 @@ static sdbs_code measure(sdbs_stage *stage, sdbs_error *error) {
     return SDBS_OK;
 }
 
-static sdbs_code eval(sdbs_context *context, const sdbs_stage *stage, uint64_t epoch_key,
-                      int64_t *positions, int64_t count, sdbs_block *out) {
+static bool marks_padding(const sdbs_stage *stage) {
+    return ((const share *)stage->own)->marks_padding;
+}
+
+/* How many of so many input rows the shard yields, not counting its padding. */
+static int64_t unpadded_length(const sdbs_stage *stage, int64_t rows) {
+    sdbs_shard shard = *shard_of(stage);
+    if (shard.remainder == SDBS_PAD)
+        shard.remainder = SDBS_KEEP;
+    return sdbs_shard_length(&shard, rows);
+}
+
+static sdbs_code eval_rows(sdbs_context *context, const sdbs_stage *stage, uint64_t epoch_key,
+                           int64_t *positions, int64_t count, sdbs_block *out) {
     const sdbs_shard *shard = shard_of(stage);
     int64_t start = sdbs_now(), unit = shard->unit;
     int64_t groups = sdbs_shard_groups(shard, stage->inputs[0]->length);
@@ -43,6 +58,24 @@ static sdbs_code eval(sdbs_context *context, const sdbs_stage *stage, uint64_t e
     }
     sdbs_context_charge(context, stage, count, start);
     return sdbs_eval(context, stage->inputs[0], epoch_key, positions, count, out);
+}
+
+static sdbs_code eval(sdbs_context *context, const sdbs_stage *stage, uint64_t epoch_key,
+                      int64_t *positions, int64_t count, sdbs_block *out) {
+    if (!marks_padding(stage))
+        return eval_rows(context, stage, epoch_key, positions, count, out);
+    int64_t unpadded = unpadded_length(stage, stage->inputs[0]->length);
+    sdbs_code code = SDBS_OK;
+    for (int64_t run = 0, end = 0; run < count && !code; run = end) {
+        bool padding = positions[run] >= unpadded;
+        while (end < count && (positions[end] >= unpadded) == padding)
+            end++;
+        int64_t first = out->count;
+        code = eval_rows(context, stage, epoch_key, positions + run, end - run, out);
+        for (int64_t i = first; padding && i < out->count; i++)
+            sdbs_mark_filler(&out->rows[i]);
+    }
+    return code;
 }
 
 static sdbs_fate follow(const sdbs_stage *stage, int64_t *position) {
@@ -79,14 +112,6 @@ static sdbs_code deal_row(dealer *self, sdbs_context *context) {
     return code;
 }
 
-/* How many of the rows dealt so far are yielded however the input goes on. */
-static int64_t count_certain(const dealer *self) {
-    sdbs_shard shard = *shard_of(self->base.reading.stage);
-    if (shard.remainder == SDBS_PAD)
-        shard.remainder = SDBS_KEEP;
-    return sdbs_shard_length(&shard, self->input.position);
-}
-
 /* Drops what the last round does not yield, or adds what it lacks. */
 static sdbs_code settle(dealer *self, sdbs_context *context) {
     const sdbs_shard *shard = shard_of(self->base.reading.stage);
@@ -97,8 +122,10 @@ static sdbs_code settle(dealer *self, sdbs_context *context) {
         return SDBS_OK;
     int64_t groups = sdbs_shard_groups(shard, total);
     int64_t group = sdbs_shard_group(shard, groups, sdbs_shard_rounds(shard, groups) - 1);
-    sdbs_code code = sdbs_block_take(&own->rows, self->spares.rows + group * shard->unit,
-                                     length - self->certain, context->error);
+    sdbs_row *padding = self->spares.rows + group * shard->unit;
+    for (int64_t i = 0; marks_padding(self->base.reading.stage) && i < length - self->certain; i++)
+        sdbs_mark_filler(&padding[i]);
+    sdbs_code code = sdbs_block_take(&own->rows, padding, length - self->certain, context->error);
     self->certain = length;
     return code;
 }
@@ -123,7 +150,7 @@ static sdbs_code shard_next(sdbs_cursor *cursor, sdbs_context *context, int64_t 
         for (int64_t left = sdbs_feed_fill(input, context, 1, sdbs_min(step, SDBS_DISCARD_STEP));
              left > 0 && !code; left--)
             code = deal_row(self, context);
-        self->certain = count_certain(self);
+        self->certain = unpadded_length(stage, input->position);
         own->end = input->end;
         if (!code && own->end == SDBS_END)
             code = settle(self, context);

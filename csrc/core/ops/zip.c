@@ -25,7 +25,7 @@ typedef struct known_layout {
 static sdbs_traits traits(const sdbs_stage *stage) {
     (void)stage;
     return (sdbs_traits){SDBS_NOT_RANDOM, SDBS_KEEPS_ORIGINS, SDBS_MOVES_ROWS,
-                         .role = SDBS_NO_ROLE};
+                         .role = SDBS_PAIRS_ROWS};
 }
 
 static void forget_layout(void *own) {

@@ -65,6 +65,8 @@ typedef struct sdbs_functions {
                      sdbs_row *answer, sdbs_error *error);
     /* Adds to `error` that it came from this stage and position. `row` may be NULL. */
     sdbs_code (*blame)(const sdbs_stage *stage, int64_t position, sdbs_row *row, sdbs_error *error);
+    /* Replaces `error` by function(exception, made, tried), or clears it if that is nothing. */
+    sdbs_code (*judge)(void *function, int64_t made, int64_t tried, sdbs_error *error);
 
     /* Roughly the bytes that an object holds. */
     int64_t (*weigh)(void *handle);

@@ -84,6 +84,8 @@ typedef enum sdbs_role {
     SDBS_NAMES_ROWS,   /* it goes by positions in its whole input, so no shard may precede it */
     SDBS_GROUPS_ROWS,  /* it makes one element of several */
     SDBS_MARKS_SHARD,  /* policy "hint" replaces it */
+    SDBS_PAIRS_ROWS,   /* its inputs must stay in step */
+    SDBS_EXCUSES,      /* it ignores failures upstream: see run/excuse.h */
 } sdbs_role;
 
 typedef struct sdbs_traits {

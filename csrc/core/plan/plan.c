@@ -161,6 +161,23 @@ static sdbs_code link_stage(const sdbs_plan *plan, sdbs_stage *stage, tally *tal
     return SDBS_OK;
 }
 
+/* An indexed stage must give every element that it is asked for, so nothing within it is dropped.
+ * Nor is anything in a `paired` input of a zip, unless its hole is sure to get as far as the zip.
+ */
+static void find_excusers(sdbs_plan *plan, int index, const sdbs_stage *excuser, bool paired) {
+    sdbs_stage *stage = &plan->stages[index];
+    bool keeps_holes =
+        stage->indexed || !stage->op->cursor || stage->traits.role == SDBS_PAIRS_ROWS;
+    stage->excuser = excuser = paired && !keeps_holes ? NULL : excuser;
+    if (stage->traits.role == SDBS_EXCUSES) {
+        excuser = stage;
+        paired = false;
+    }
+    paired |= stage->traits.role == SDBS_PAIRS_ROWS;
+    for (int i = 0; i < stage->input_count && !stage->indexed; i++)
+        find_excusers(plan, stage->inputs[i]->index, excuser, paired);
+}
+
 sdbs_code sdbs_plan_link(sdbs_plan *plan, sdbs_error *error) {
     tally *tallies = calloc((size_t)plan->count + 1, sizeof *tallies);
     if (!tallies)
@@ -180,6 +197,8 @@ sdbs_code sdbs_plan_link(sdbs_plan *plan, sdbs_error *error) {
             free_links += stage->input_count;
     }
     free(tallies);
+    if (!code)
+        find_excusers(plan, plan->count - 1, NULL, false);
     for (int index = 0; index < plan->count; index++) {
         if (!plan->stages[index].width)
             plan->stages[index].width = SDBS_MAX_THREADS;

@@ -49,6 +49,9 @@ struct sdbs_stage {
     int width;
     /* Set by `measure` if element i is simply place i of this lasting table, with origin i. */
     sdbs_table *whole_table;
+
+    /* Derived last: the nearest stage downstream that drops this one's failures, or NULL. */
+    const sdbs_stage *excuser;
 };
 
 typedef struct sdbs_plan {

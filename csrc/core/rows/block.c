@@ -58,6 +58,15 @@ void sdbs_block_truncate(sdbs_block *block, int64_t count) {
     }
 }
 
+void sdbs_block_drop_holes(sdbs_block *block, int64_t first) {
+    int64_t kept = first;
+    for (int64_t i = first; i < block->count; i++) {
+        if (!sdbs_row_is_hole(&block->rows[i]))
+            block->rows[kept++] = block->rows[i];
+    }
+    block->count = kept;
+}
+
 void sdbs_block_free(sdbs_block *block) {
     sdbs_block_truncate(block, 0);
     free(block->rows);

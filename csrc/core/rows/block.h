@@ -23,6 +23,8 @@ sdbs_code sdbs_block_take(sdbs_block *block, sdbs_row *rows, int64_t count, sdbs
 sdbs_code sdbs_block_add_table(sdbs_block *block, sdbs_table *table, const int64_t *positions,
                                int64_t count, sdbs_error *error);
 void sdbs_block_truncate(sdbs_block *block, int64_t count);
+/* Closes the gaps among the rows from `first` on. */
+void sdbs_block_drop_holes(sdbs_block *block, int64_t first);
 void sdbs_block_free(sdbs_block *block);
 
 #endif

@@ -2,6 +2,7 @@
 
 #include "core/base/host.h"
 #include "core/plan/keys.h"
+#include "core/run/excuse.h"
 
 static sdbs_code call_rows(sdbs_context *context, const sdbs_stage *stage, sdbs_call call,
                            const int64_t *positions, sdbs_block *block, int64_t *done) {
@@ -19,8 +20,11 @@ static sdbs_code call_rows(sdbs_context *context, const sdbs_stage *stage, sdbs_
         uint64_t key = draws ? sdbs_draw_key(stage, call.epoch_key, row->origin) : 0;
         sdbs_host_enter();
         calls++;
-        if ((code = call.how(stage, call.function, row, *positions, key, context->error)))
+        if (!(code = call.how(stage, call.function, row, *positions, key, context->error)))
+            continue;
+        if (stage->indexed || (code = sdbs_excuse(context, stage, *positions)))
             break;
+        sdbs_row_clear(row);
     }
     sdbs_context_charge(context, stage, calls, start);
     return code;

@@ -39,6 +39,7 @@ void sdbs_feed_aim(sdbs_feed *feed, const sdbs_reading *outer, const sdbs_stage 
 }
 
 void sdbs_feed_narrow(sdbs_feed *feed, const sdbs_reading *outer, sdbs_demand link) {
+    feed->narrowed = true;
     feed->link = link;
     feed->link.outer = outer->demand;
     bool discards = link.shift < 0 || link.follow;
@@ -64,8 +65,10 @@ int64_t sdbs_feed_fill(sdbs_feed *feed, sdbs_context *context, int64_t least, in
     if (!feed->cursor)
         feed->end = open_feed(feed, context);
     while (!feed->end && feed->rows.count < least && !(feed->end = sdbs_context_check(context))) {
-        int64_t missing = sdbs_max(least, want) - feed->rows.count;
+        int64_t missing = sdbs_max(least, want) - feed->rows.count, first = feed->rows.count;
         feed->end = feed->cursor->type->next(feed->cursor, context, missing, &feed->rows);
+        if (feed->reading.stage->excuser && !feed->narrowed)
+            sdbs_block_drop_holes(&feed->rows, first);
     }
     context->error = outer_error;
     if (feed->end)

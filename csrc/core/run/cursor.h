@@ -36,7 +36,8 @@ typedef struct sdbs_feed {
     sdbs_cursor *cursor;
     sdbs_reading reading;
     sdbs_demand link;
-    bool serial; /* run the stage's own cursor, rather than a ring around it */
+    bool narrowed; /* its reader expects holes */
+    bool serial;   /* run the stage's own cursor, rather than a ring around it */
     sdbs_block rows;
     int64_t head;
     int64_t position; /* of the row at `head` */

@@ -4,6 +4,7 @@
 
 #include "core/base/numbers.h"
 #include "core/run/eval.h"
+#include "core/run/excuse.h"
 
 static const sdbs_stage *before_transforms(const sdbs_stage *stage) {
     while (stage->op->transform && !stage->indexed)
@@ -50,6 +51,14 @@ sdbs_code sdbs_segment_pull(sdbs_segment *segment, sdbs_context *context, int64_
     return code ? code : sdbs_feed_status(input, context);
 }
 
+static sdbs_code eval_run(const sdbs_reading *reading, sdbs_context *context, int64_t *positions,
+                          int64_t count, sdbs_block *out) {
+    const sdbs_stage *stage = reading->stage;
+    return stage->excuser ? sdbs_eval_mending(context, stage, reading->epoch_key, positions, count,
+                                              sdbs_mend_with_hole, stage, out)
+                          : sdbs_eval(context, stage, reading->epoch_key, positions, count, out);
+}
+
 /* Evaluates each run of demanded positions, with holes between. */
 static sdbs_code run_indexed(const sdbs_segment *segment, sdbs_context *context, int64_t *positions,
                              int64_t count, sdbs_block *out) {
@@ -59,8 +68,7 @@ static sdbs_code run_indexed(const sdbs_segment *segment, sdbs_context *context,
         int64_t end = reading->demand ? run : count;
         while (end < count && sdbs_demanded(reading->demand, positions[end]))
             end++;
-        code = end > run ? sdbs_eval(context, reading->stage, reading->epoch_key, positions + run,
-                                     end - run, out)
+        code = end > run ? eval_run(reading, context, positions + run, end - run, out)
                          : sdbs_block_take(out, &(sdbs_row){0}, 1, context->error);
         run = sdbs_max(end, run + 1);
     }
@@ -72,10 +80,13 @@ static sdbs_code run_batches(const sdbs_segment *segment, sdbs_context *context,
     int64_t size = segment->batch_size;
     sdbs_block batches = {0};
     sdbs_code code = SDBS_OK;
-    for (int64_t i = 0; i < count && !code; i++)
+    for (int64_t i = 0; i < count && !code; i++) {
         code = segment->batch->op->grouping->combine(context, segment->batch, rows->rows + i * size,
                                                      sdbs_min(size, rows->count - i * size),
                                                      positions[i], &batches);
+        if (code)
+            code = sdbs_mend_with_hole(context, segment->batch, positions[i], 0, &batches);
+    }
     sdbs_block_free(rows);
     *rows = batches;
     return code;

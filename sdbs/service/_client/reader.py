@@ -119,7 +119,10 @@ class PassRequest(NamedTuple):
 
 def _signature(graph: Graph, length: int) -> list[Any]:
     """Differs if a stage's input has changed. Shards count by value: each pass makes new ones."""
-    return [length, *(s.numbers if isinstance(s, Shard) else id(s) for s in graph)]
+    return [
+        length,
+        *((s.numbers, s.marks_padding) if isinstance(s, Shard) else id(s) for s in graph),
+    ]
 
 
 def _name_of(graph: Graph, job: str | None) -> str:
