@@ -5,6 +5,7 @@ from typing import Any
 
 from sdbs._graph import Context
 from sdbs._ops.stage import Count, Description, Stage, Varies, function_name, no_fields, no_files
+from sdbs._thread_safety.guard import Guard
 
 
 class Filter(Stage):
@@ -21,6 +22,7 @@ class Filter(Stage):
 
     def __init__(self, fn: Callable[[Any], Any]) -> None:
         self.fn = fn
+        self.guard: Guard = Guard(fn)
 
     @property
     def params(self) -> dict[str, Any]:
@@ -33,4 +35,4 @@ class Filter(Stage):
         return {"fn": self.fn, "function": self.fn, "kind": "filter", "inputs": 1}
 
     def for_core(self, context: Context) -> Description:
-        return {"kind": "filter", "function": self.fn}
+        return {"kind": "filter", "function": self.guard.function(context.running).function}

@@ -7,8 +7,10 @@ from typing import Any
 import sdbs
 from sdbs._fingerprint.released import ReleasedFunction
 from sdbs._graph import Context
+from sdbs._nesting import Nest
 from sdbs._ops.stage import Count, Description, SplitSize, Stage, Varies, function_name, no_files
 from sdbs._sharding import first_epoch
+from sdbs._thread_safety.guard import Guard
 
 _AS_RELEASED = ReleasedFunction("sdbs._dataset", "_flattened")
 
@@ -31,6 +33,7 @@ class FlatMap(Stage):
 
     def __init__(self, fn: Callable[[Any], Iterable[Any]]) -> None:
         self.fn = fn
+        self.guard: Guard = Guard(fn)
 
     @property
     def params(self) -> dict[str, Any]:
@@ -49,7 +52,7 @@ class FlatMap(Stage):
     def for_core(self, context: Context) -> Description:
         return {
             "kind": "expand",
-            "function": partial(_flattened, self.fn),
+            "function": Nest(self.guard.iterables(partial(_flattened, self.fn), context.running)),
             "lanes": 1,
             "chunked": False,
             "reads_files": False,

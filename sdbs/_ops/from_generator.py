@@ -4,7 +4,9 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from sdbs._graph import Context
+from sdbs._nesting import Nest
 from sdbs._ops.stage import Count, Description, Stage, Varies, function_name, no_files
+from sdbs._thread_safety.guard import Guard
 
 
 class FromGenerator(Stage):
@@ -19,6 +21,7 @@ class FromGenerator(Stage):
 
     def __init__(self, fn: Callable[[], Iterable[Any]]) -> None:
         self.fn = fn
+        self.guard: Guard = Guard(fn)
 
     @property
     def params(self) -> dict[str, Any]:
@@ -36,7 +39,7 @@ class FromGenerator(Stage):
     def for_core(self, context: Context) -> Description:
         return {
             "kind": "expand",
-            "function": self.fn,
+            "function": Nest(self.guard.iterables(self.fn, context.running)),
             "lanes": 1,
             "chunked": False,
             "reads_files": False,

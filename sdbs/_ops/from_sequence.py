@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
-from sdbs import _core
 from sdbs._graph import Context
 from sdbs._ops.stage import Count, Description, RowsVersion, Stage, Varies
+from sdbs._thread_safety.guard import Guard
 
 
 def _is_file(item: object) -> bool:
@@ -26,7 +26,7 @@ class FromSequence(Stage):
     def __init__(self, obj: Any, threads: int | None) -> None:
         self.obj = obj
         self.threads = threads
-        self._limiter = None if threads is None else _core.Limiter(threads)
+        self.guard: Guard = Guard(obj, threads)
 
     @property
     def params(self) -> dict[str, Any]:
@@ -55,11 +55,13 @@ class FromSequence(Stage):
         }
 
     def for_core(self, context: Context) -> Description:
+        # Taking an item out of a list does not use the item.
+        items, gate = self.guard.sequence(context.running and not self.holds_only_data)
         return {
             "kind": "sequence",
-            "items": self.obj,
+            "items": items,
             "length": len(self.obj),  # a list may have grown since the last pass
-            "gate": self._limiter,
+            "gate": gate,
             "instant": self.holds_only_data,
             "lists_files": False,
         }

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from sdbs import _core
 from sdbs._graph import Context
 from sdbs._ops.stage import Count, Description, Stage, Varies, function_name, no_fields, no_files
+from sdbs._thread_safety.guard import Guard
 
 
 class Map(Stage):
@@ -23,7 +23,7 @@ class Map(Stage):
     def __init__(self, fn: Callable[[Any], Any], threads: int | None) -> None:
         self.fn = fn
         self.threads = threads
-        self._limiter = None if threads is None else _core.Limiter(threads)
+        self.guard: Guard = Guard(fn, threads)
 
     @property
     def params(self) -> dict[str, Any]:
@@ -36,4 +36,5 @@ class Map(Stage):
         return {"fn": self.fn, "function": self.fn, "kind": "map", "inputs": 1}
 
     def for_core(self, context: Context) -> Description:
-        return {"kind": "map", "function": self.fn, "gate": self._limiter}
+        function, gate = self.guard.function(context.running)
+        return {"kind": "map", "function": function, "gate": gate}

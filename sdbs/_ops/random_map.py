@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from sdbs import _core
 from sdbs._graph import Context
 from sdbs._ops.stage import Count, Description, Stage, Varies, function_name, no_files
+from sdbs._thread_safety.guard import Guard
 
 
 class RandomMap(Stage):
@@ -23,7 +23,7 @@ class RandomMap(Stage):
         self.fn = fn
         self.seed = seed
         self.threads = threads
-        self._limiter = None if threads is None else _core.Limiter(threads)
+        self.guard: Guard = Guard(fn, threads)
 
     @property
     def params(self) -> dict[str, Any]:
@@ -45,9 +45,5 @@ class RandomMap(Stage):
         }
 
     def for_core(self, context: Context) -> Description:
-        return {
-            "kind": "random_map",
-            "function": self.fn,
-            "gate": self._limiter,
-            "seed": self.seed,
-        }
+        function, gate = self.guard.function(context.running)
+        return {"kind": "random_map", "function": function, "gate": gate, "seed": self.seed}

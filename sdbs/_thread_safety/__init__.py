@@ -1,0 +1,1 @@
+"""Keeps threads from sharing what is not safe to share, such as an open file."""
