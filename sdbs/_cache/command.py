@@ -2,17 +2,16 @@
 
 import argparse
 import os
-import re
 import sys
 import time
 from collections.abc import Callable
 from typing import Any
 
 from sdbs import _core
-from sdbs._cache import folders, stats
+from sdbs._cache import folders, notes, stats
+from sdbs._display import printable
 from sdbs._errors import CorruptDataError
 
-_FINGERPRINT = re.compile("[0-9a-f]{32}")
 _DAY = 86_400
 
 
@@ -24,22 +23,14 @@ def _caches(path: str | None) -> list[str]:
     """`path` is one cache, or a folder of them. None means those of `cache()`."""
     if path and not os.path.isdir(path):
         raise ValueError(f"there is no folder {path}")
-    if path and _FINGERPRINT.fullmatch(os.path.basename(os.path.abspath(path))):
+    if path and folders.FINGERPRINT.fullmatch(os.path.basename(os.path.abspath(path))):
         return [os.path.abspath(path)]
-    return sorted(
-        {
-            entry.path
-            for root in _roots(path)
-            if os.path.isdir(root)
-            for entry in os.scandir(root)
-            if _FINGERPRINT.fullmatch(entry.name) and entry.is_dir(follow_symlinks=False)
-        }
-    )
+    roots = filter(os.path.isdir, _roots(path))
+    return sorted({folder for root in roots for folder in folders.stored_in(root)})
 
 
 def _say(folder: str, text: str) -> None:
-    # A label holds users' names and paths, which must not steer the terminal.
-    print("".join(c if c.isprintable() else ascii(c)[1:-1] for c in f"{folder}  {text}"))
+    print(printable(f"{folder}  {text}"))
 
 
 def _inspect(folder: str) -> _core.CacheStore | None:
@@ -56,6 +47,8 @@ def _list(folder: str, _: argparse.Namespace) -> bool:
         of = f" of {facts['length']:,}" if facts["indexed"] else ""
         size = f"{now.bytes / 1e6:,.1f} MB"
         _say(folder, f"{now.state}  {now.rows:,}{of} rows  {size}  {facts['label']}")
+        if why := notes.explanation(folder):
+            _say("", why)
     return True
 
 

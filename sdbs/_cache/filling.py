@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 from sdbs import _core
 from sdbs._cache import schema
-from sdbs._fingerprint.fingerprint import Fingerprint, Hashes, differing, keep_fingerprints
-from sdbs._fingerprint.settings import Names
-from sdbs._graph import Graph, bind, most_threads
+from sdbs._display import printable
+from sdbs._fingerprint.fingerprint import Fingerprint, Hashes, Place, differing, keep_fingerprints
+from sdbs._graph import Graph, most_threads, needs_this_thread
 from sdbs._machine import usable_cpus
 
 UNCACHED = "Rows that it does not have are computed each time"
@@ -45,6 +45,8 @@ def build_threads(graph: Graph) -> tuple[int, bool]:
     threads = _build_options.get().threads
     if threads is not None:
         return threads, False
+    if needs_this_thread(graph):
+        return 0, False
     return max(usable_cpus(shared=False), most_threads(graph)), True
 
 
@@ -66,7 +68,9 @@ class Filling:
         self._known: Any = None  # the schema, with what this process has learnt of its Nones
         self._begun = self._accepted = self._computed = self._edited = self._pure = False
         self._hashes_at_start: Hashes = {}
-        self._own_changes: set[tuple[int, Names]] = set()  # what changed as the functions first ran
+        self._own_changes: set[Place] = set()  # what changed as the functions first ran
+        self._own_lists: set[Place] = set()  # whose items they change, as a map may its argument
+        self._has_unchecked_rows = False
 
     def schema_of(self, element: Any) -> bytes:
         return schema.text(element)
@@ -82,7 +86,7 @@ class Filling:
             if self._begun:
                 return
             name, self._hashes_at_start = (
-                self._fingerprint.settings.early_edit(),
+                self._fingerprint.watch.early_edit(),
                 self._fingerprint.quick_hashes(),
             )
             self._begun = True
@@ -94,35 +98,54 @@ class Filling:
         if not self._accepted:
             self._accept_own_changes()
         self._computed = True
-        if not self._edited and (name := self._fingerprint.settings.quick_edit()):
+        if not self._edited and (name := self._fingerprint.watch.quick_edit()):
             self._note_edit(name, "the rows after that are")
         return not self._edited
 
     def _accept_own_changes(self) -> None:
         with self._lock:
             if not self._accepted:
-                self._fingerprint.settings.accept_own_changes()
-                if self._hashes_at_start:
-                    self._own_changes.update(
-                        differing(self._hashes_at_start, self._fingerprint.quick_hashes())
-                    )
+                fingerprint = self._fingerprint
+                if before := self._hashes_at_start:
+                    self._own_changes.update(differing(before, fingerprint.quick_hashes()))
+                self._own_lists = fingerprint.lists_holding(self._own_changes)
+                fingerprint.watch.accept_own_changes(self._is_in_own_list)
             self._accepted, self._hashes_at_start = True, {}
+
+    def _is_in_own_list(self, place: Place) -> bool:
+        index, names = place
+        return any((index, names[:end]) in self._own_lists for end in range(len(names) + 1))
+
+    def may_repeat(self) -> bool:
+        """False if the functions changed the data that they were given."""
+        return not any(map(self._fingerprint.is_data, self._own_changes))
+
+    def sees_edit(self) -> bool:
+        """Of what is quick to check."""
+        return self._fingerprint.watch.quick_edit() is not None
+
+    def discard_unchecked_rows(self) -> None:
+        """For a loop of lookups that has found an edit, which may have reached its latest rows."""
+        if self._has_unchecked_rows and not self.sees_edit():
+            self.store.discard()
 
     def settle(self) -> None:
         """Called when a pass ends: whatever changes from now on is the user's edit."""
         computed, self._computed, self.settled = self._computed, False, True
-        settings = self._fingerprint.settings
+        self._has_unchecked_rows |= computed and self._pure
         if not computed or self._pure:
             return
         changes, hashes_by_name = self._fingerprint.changes()
         if not changes:
             self._pure = True  # a worker of the service runs many short passes on one binding
             return
-        noticed = self._edited or settings.quick_edit()
+        watch = self._fingerprint.watch
+        noticed = self._edited or watch.quick_edit()
         # A change that the functions are not known to have made counts as the user's edit. During a
         # stream's build `begin` is not called, and the user is waiting and can edit nothing.
-        edits = (" -> ".join(at[1]) for at in hashes_by_name if at not in self._own_changes)
-        if name := settings.slow_edit() or (self._begun and not noticed and next(edits, None)):
+        others = (at for at in hashes_by_name if at not in self._own_changes)
+        edits = (" -> ".join(at[1]) for at in others if not self._is_in_own_list(at))
+        if name := watch.slow_edit() or (self._begun and not noticed and next(edits, None)):
             self.store.discard()
             self._note_edit(name, "its rows are")
         elif not noticed:
@@ -131,8 +154,8 @@ class Filling:
     def _note_edit(self, name: str, rows: str) -> None:
         self._edited = True
         warnings.warn(
-            f"{name} was changed in the middle of a pass that was filling a cache, so {rows} not "
-            "kept: change it between passes, or use it in a map after cache()",
+            f"{printable(name)} was changed in the middle of a pass that was filling a cache, so "
+            f"{rows} not kept: change it between passes, or use it in a map after cache()",
             stacklevel=1,
         )
 
@@ -155,14 +178,13 @@ class Filling:
             )
         for bit, message in messages.items():
             if news & bit:
-                warnings.warn(message, stacklevel=1)
+                warnings.warn(printable(message), stacklevel=1)
 
-    def build(self, stream: Graph) -> None:
+    def build(self, stream: Graph, plan: _core.Plan) -> None:
         """Store all of a stream. On failure the caller unlocks the store, for the next in line."""
         (threads, adaptive), report = build_threads(stream), _build_options.get().report
-        for stage in stream:
-            stage.forget_inputs()
-        rows = _core.Pass(bind(stream, running=True), threads=threads, adaptive=adaptive)
+        self._hashes_at_start = self._fingerprint.quick_hashes()
+        rows = _core.Pass(plan, threads=threads, adaptive=adaptive)
         try:
             more = True
             while more:

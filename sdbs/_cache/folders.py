@@ -4,6 +4,7 @@ import atexit
 import contextlib
 import errno
 import os
+import re
 import sys
 import tempfile
 import weakref
@@ -14,6 +15,7 @@ from sdbs import _core
 from sdbs._errors import CacheFullError
 
 STREAM = -1
+FINGERPRINT = re.compile("[0-9a-f]{32}")
 _MOST_KEPT = 64  # folders, two for a cache that may spill: each takes a file descriptor
 
 _stores: "weakref.WeakSet[_core.CacheStore]" = weakref.WeakSet()
@@ -50,6 +52,25 @@ def candidates(place: Place, fingerprint: str) -> list[str]:
     """The folders that may hold a cache, in the order in which they are tried."""
     roots = [place.path] if place.path else [memory_root(), spill_root(place.spill)]
     return [os.path.join(root, fingerprint) for root in roots if root]
+
+
+def stored_in(root: str) -> list[str]:
+    """The folders in `root` that are named as caches are."""
+    with os.scandir(root) as entries:
+        return sorted(
+            entry.path
+            for entry in entries
+            if FINGERPRINT.fullmatch(entry.name) and entry.is_dir(follow_symlinks=False)
+        )
+
+
+def disk_use(folder: str) -> int:
+    total = 0
+    with contextlib.suppress(OSError), os.scandir(folder) as entries:  # it may be going
+        for entry in entries:
+            status = entry.stat(follow_symlinks=False)
+            total += min(status.st_size, status.st_blocks * 512)
+    return total
 
 
 def _leave() -> None:

@@ -1,21 +1,61 @@
 """Finds, opens and if need be builds the store of one `cache()`, in one process."""
 
 import contextlib
+import contextvars
 import os
 import secrets
 import threading
 import warnings
 import weakref
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 import xxhash
 
-from sdbs import _core
-from sdbs._cache import folders, stats
+from sdbs import _core, _nesting
+from sdbs._cache import folders, notes, stats
 from sdbs._cache.filling import UNCACHED, Filling
 from sdbs._errors import CacheFullError
-from sdbs._fingerprint.fingerprint import Fingerprint
-from sdbs._graph import Graph, bind, label
+from sdbs._fingerprint.fingerprint import Fingerprint, Readings
+from sdbs._graph import Context, Graph, Links, bind, label
 from sdbs._machine import discover_rank
+
+
+@dataclass
+class _Binding:
+    """What the caches of one graph share while it is bound, so that each stage is read once."""
+
+    readings: Readings = field(default_factory=dict)
+    # By the ids of its stages, which are held so that no others get those ids.
+    opened: dict[tuple[int, ...], tuple[Graph, Filling | None]] = field(default_factory=dict)
+
+
+_bindings: "weakref.WeakKeyDictionary[Links, _Binding]" = weakref.WeakKeyDictionary()
+# Opening a cache may bind its input, whose own caches then belong to the same binding.
+_outer: contextvars.ContextVar[_Binding | None] = contextvars.ContextVar("binding", default=None)
+_recorded: contextvars.ContextVar[list[Filling] | None] = contextvars.ContextVar(
+    "fillings", default=None
+)
+
+
+@contextlib.contextmanager
+def _within(binding: _Binding | None) -> Iterator[None]:
+    token = _outer.set(binding)
+    try:
+        yield
+    finally:
+        _outer.reset(token)
+
+
+@contextlib.contextmanager
+def recording_fillings() -> Iterator[list[Filling]]:
+    """Collects those of the caches that this thread opens."""
+    fillings: list[Filling] = []
+    token = _recorded.set(fillings)
+    try:
+        yield fillings
+    finally:
+        _recorded.reset(token)
 
 
 class Opener:
@@ -52,14 +92,31 @@ class Opener:
         length = bind(source, running=False).length
         return (bind(source, running=True).length or 0) if length is None else length
 
-    def open(self, graph: Graph) -> Filling | None:
+    def open(self, context: Context) -> Filling | None:
         """None if there is no room even for an index."""
-        with self._lock:
-            return self._open(graph)
+        graph = context.subgraph()
+        binding = _outer.get() or _bindings.setdefault(context.links, _Binding())
+        key = tuple(map(id, graph))
+        if key not in binding.opened:
+            with self._lock, _within(binding):
+                binding.opened[key] = graph, self._open(graph, binding)
+        filling, recorded = binding.opened[key][1], _recorded.get()
+        if filling and recorded is not None and not _outer.get():
+            recorded.append(filling)
+        return filling
 
-    def _open(self, graph: Graph) -> Filling | None:
+    def _build(self, filling: Filling, stream: Graph, binding: _Binding) -> None:
+        for stage in stream:
+            stage.forget_inputs()
+        with _nesting.binding_for(0):
+            plan = bind(stream, running=True)
+        with _within(None), recording_fillings():  # the functions may run other datasets
+            filling.build(stream, plan)
+        binding.readings.clear()  # the functions have run, and may have changed what they hold
+
+    def _open(self, graph: Graph, binding: _Binding) -> Filling | None:
         source = graph[:-1]
-        length, fingerprint = self._length(source), Fingerprint(graph)
+        length, fingerprint = self._length(source), Fingerprint(graph, binding.readings)
         digits = self._digits(fingerprint)
         store = self._store
         if not (store and self._store_digits == digits and store.is_current()):
@@ -81,12 +138,15 @@ class Opener:
                 self._no_room = digits
                 warnings.warn(f"{error}. {UNCACHED}", stacklevel=1)
                 return None
+            if self._place.path:
+                with folders.unlocked_on_failure(store):
+                    notes.write_and_explain(store, fingerprint)
         filling = Filling(store, fingerprint, self._place.spill is True)
         if store.describe()["building"]:
             try:
                 with folders.unlocked_on_failure(store):
                     self._building = True
-                    filling.build(source)
+                    self._build(filling, source, binding)
             finally:
                 self._building = False
         self._store = store

@@ -8,7 +8,9 @@ import dis
 import functools
 import itertools
 from dataclasses import dataclass, field
-from types import CodeType
+from types import CellType, CodeType
+
+MISSING = object()
 
 _GLOBAL_LOADS = {"LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"}
 _CELL_LOADS = {"LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF"}
@@ -42,6 +44,13 @@ class Uses:
     written: set[str] = field(default_factory=set)  # the value is changed in place
     keys_read: set[str] = field(default_factory=set)  # any string may be a key
     keys_assigned: set[str] = field(default_factory=set)
+
+
+def cell_value(cell: CellType) -> object:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return MISSING
 
 
 def _is_in_place(step: dis.Instruction) -> bool:
@@ -107,7 +116,7 @@ def _collect(code: CodeType, found: Uses, captured: tuple[str, ...]) -> None:
             is_store = steps[at + 1].opname in _ITEM_STORES
             (found.keys_assigned if is_store else found.keys_read).add(name)
             continue
-        elif step.opname not in _ATTRIBUTE_LOADS:
+        elif step.opname not in _ATTRIBUTE_LOADS and step.opname != "LOAD_SUPER_ATTR":
             continue
         found.read.add(name)
         if _is_written(steps, at + 1):

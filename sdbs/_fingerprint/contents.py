@@ -7,7 +7,7 @@ import mmap
 import os
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,8 +19,12 @@ _CHUNK_BYTES = 1 << 22
 _CLOCK_TICK_NS = 20_000_000
 
 
-def files_digest(paths: Iterable[str], options: Options = DEFAULT) -> bytes:
-    """Covers each file's path, size and time of modification."""
+def files_digest(
+    paths: Iterable[str],
+    options: Options = DEFAULT,
+    note: Callable[[str, object], None] | None = None,
+) -> bytes:
+    """Covers each file's path, size and time of modification. `note` is told of each."""
     digest, here, now, newest = xxhash.xxh3_128(), os.getcwd(), time.time_ns(), 0
     paths = list(paths)
     remote = [path for path in paths if urls.is_url(path)]
@@ -36,6 +40,8 @@ def files_digest(paths: Iterable[str], options: Options = DEFAULT) -> bytes:
         elif known := found[path]:
             facts = list(known.marks)
         digest.update(ascii((urls.unsigned(path), facts)).encode())
+        if note:
+            note(urls.unsigned(path), facts)
     # A file written again within one tick of the kernel's clock would keep its time.
     if (young := newest + _CLOCK_TICK_NS - time.time_ns()) > 0:
         time.sleep(young / 1e9)
@@ -120,6 +126,18 @@ def array_digest(array: np.ndarray[Any, Any]) -> bytes:
     return digest.digest()
 
 
+def _quantized_digest(tensor: Any) -> bytes:
+    """Its integers mean nothing without their scale."""
+    if "per_tensor" in str(tensor.qscheme()):
+        scale: object = tensor.q_scale(), tensor.q_zero_point()
+    else:
+        channels = tensor.q_per_channel_scales(), tensor.q_per_channel_zero_points()
+        scale = tensor.q_per_channel_axis(), *map(tensor_digest, channels)
+    return xxhash.xxh3_128_digest(ascii(scale).encode() + tensor_digest(tensor.int_repr()))
+
+
 def tensor_digest(tensor: Any) -> bytes:
+    if tensor.is_quantized:
+        return _quantized_digest(tensor)
     plain = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous()
     return array_digest(plain.reshape(-1).view(sys.modules["torch"].uint8).numpy())

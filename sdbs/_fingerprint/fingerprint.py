@@ -3,21 +3,24 @@
 import collections
 import os
 import sys
+from array import array
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import xxhash
 
 from sdbs._fingerprint import contents, packages
-from sdbs._fingerprint.settings import Names, Settings
+from sdbs._fingerprint.settings import Names, Settings, Watch
 from sdbs._fingerprint.trace import Trace
-from sdbs._graph import Graph, contexts, subgraph_start
+from sdbs._graph import Context, Graph, contexts, subgraph_start
 from sdbs._ops.distribute import Distribute
+from sdbs._ops.stage import Stage
 
 _MOST_REMEMBERED = 256
 
-# A hash for each variable or attribute, by its stage's index and the names that lead to it.
-Hashes = dict[tuple[int, Names], int]
+# A variable or attribute: its stage's index, and the names that lead to it.
+Place = tuple[int, Names]
+Hashes = dict[Place, int]
 
 
 class _StageDigest(NamedTuple):
@@ -30,6 +33,17 @@ class _StageDigest(NamedTuple):
         return (self.digest, *(id(thing) for _, thing in self.unknown))
 
 
+class Reading(NamedTuple):
+    """All that was found in one stage. Caches in one chain share those of their common stages."""
+
+    stage: Stage
+    trace: Trace
+    files: bytes
+    each_file: "array[int]"  # a hash of its path, and one of its size and time
+
+
+Readings = dict[object, Reading]
+
 # A function may change its own counter or memo during a pass, and should still find its cache in
 # the next. This maps the stage as the pass left it to (that same digest, the digest from before).
 # The first is held so that no other object gets one of the ids in its key.
@@ -38,22 +52,34 @@ _changed_by_own_code: collections.OrderedDict[object, tuple[_StageDigest, _Stage
 )
 
 
-@contents.listing_mappings_once()
-def _read(
-    graph: Graph, settings: Settings, brief: bool = False
-) -> tuple[list[_StageDigest], Hashes]:
-    """A brief reading leaves out the stages that only hold data."""
-    readings = []
-    hashes_by_name: Hashes = {}
-    for index, stage in enumerate(graph):
-        if brief and stage.holds_only_data:
-            continue
-        trace = Trace((stage.op, stage.identity()), stage.name, settings, brief)
-        readings.append(_StageDigest(trace.digest, trace.unknown))
-        hashes_by_name.update(
-            ((index, names), value) for names, value in trace.hashes_by_name.items()
-        )
-    return readings, hashes_by_name
+def _trace(stage: Stage, *, brief: bool = False) -> Trace:
+    return Trace((stage.op, stage.identity()), stage.name, Settings(), brief)
+
+
+def _read(stage: Stage, context: Context) -> Reading:
+    each_file = array("I")
+
+    def note(path: str, facts: object) -> None:
+        each_file.append(xxhash.xxh32_intdigest(ascii(path).encode()))
+        each_file.append(xxhash.xxh32_intdigest(ascii(facts).encode()))
+
+    files = contents.files_digest(stage.files(context), stage.storage_options, note)
+    trace = _trace(stage)
+    if (collection := stage.watched_collection()) is not None:
+        trace.settings.note_source(stage.name, collection)
+    return Reading(stage, trace, files, each_file)
+
+
+def _digest(trace: Trace) -> _StageDigest:
+    return _StageDigest(trace.digest, trace.unknown)
+
+
+def _hashes(traces: list[Trace]) -> Hashes:
+    return {
+        (index, names): value
+        for index, trace in enumerate(traces)
+        for names, value in trace.hashes_by_name.items()
+    }
 
 
 def _module_digests(modules: set[Any]) -> list[bytes]:
@@ -67,25 +93,30 @@ def _module_digests(modules: set[Any]) -> list[bytes]:
 class Fingerprint:
     """The fingerprint of a resolved graph, as its code and data are now."""
 
-    def __init__(self, graph: Graph) -> None:
+    @contents.listing_mappings_once()
+    def __init__(self, graph: Graph, known: Readings | None = None) -> None:
+        """`known` has stages that were read a moment ago, and gets those that are read now."""
         self._graph = graph
-        files = [
-            contents.files_digest(stage.files(context), stage.storage_options)
-            for stage, context in contexts(graph, running=True)
-        ]
-        self.settings = Settings()
-        self._found, self._hashes_by_name = _read(graph, self.settings)
-        for stage in graph:
-            if (collection := stage.watched_collection()) is not None:
-                self.settings.note_source(stage.name, collection)
-        self.settings.select_checks()
+        self._watch: Watch | None = None
+        self.readings: list[Reading] = []
+        known = {} if known is None else known
+        keys: list[object] = []  # of each dataset that no stage has read yet
+        for stage, context in contexts(graph, running=True):
+            # A stage's files depend on its inputs too.
+            key = (id(stage), *(keys.pop() for _ in range(stage.inputs)))
+            if key not in known:
+                known[key] = _read(stage, context)
+            self.readings.append(known[key])
+            keys.append(id(known[key]))
+        self._traces = [reading.trace for reading in self.readings]
+        files = [reading.files for reading in self.readings]
         if any(isinstance(stage, Distribute) for stage in graph):
-            files += _module_digests(self.settings.modules)
-        self._readings = [
+            files += _module_digests(set().union(*(t.settings.modules for t in self._traces)))
+        self._found = list(map(_digest, self._traces))
+        self._kept = [
             _changed_by_own_code.get(now.identity(), (now, now))[1] for now in self._found
         ]
-        digests = (reading.digest for reading in self._readings)
-        self.digits = xxhash.xxh3_128_hexdigest(b"".join([*digests, *files]))
+        self.digits = xxhash.xxh3_128_hexdigest(b"".join([*(s.digest for s in self._kept), *files]))
         # With cache(key=...) the user answers for what cannot be read in the stages before it.
         keyed = {
             covered
@@ -95,31 +126,56 @@ class Fingerprint:
         }
         self.unknown = [
             unknown
-            for index, reading in enumerate(self._readings)
+            for index, stage in enumerate(self._kept)
             if index not in keyed
-            for unknown in reading.unknown
+            for unknown in stage.unknown
         ]
 
+    @property
+    def watch(self) -> Watch:
+        """It is made when first needed, which a pass of hits never does."""
+        if self._watch is None:
+            self._watch = Watch([trace.settings for trace in self._traces])
+        return self._watch
+
+    @contents.listing_mappings_once()
     def quick_hashes(self) -> Hashes:
         """The hashes as they are now, without reading files or large arrays."""
-        return _read(self._graph, Settings(), brief=True)[1]
+        return _hashes([_trace(stage, brief=True) for stage in self._graph])
 
-    def changes(self) -> tuple[list[tuple[_StageDigest, _StageDigest]], list[tuple[int, Names]]]:
+    def lists_holding(self, places: set[Place]) -> set[Place]:
+        """The lists and tuples in whose items those places are."""
+        return {
+            (index, names[:end])
+            for index, names in places
+            for end in range(2, len(names) + 1)
+            if names[:end] in self._traces[index].lists
+        }
+
+    def is_data(self, place: Place) -> bool:
+        """False for a random generator's state, and for a counter that a function assigns."""
+        index, names = place
+        trace = self._traces[index]
+        is_random = any(names[:end] in trace.generators for end in range(len(names) + 1))
+        return not is_random and not (names in trace.variables and names[-1] in self.watch.assigned)
+
+    @contents.listing_mappings_once()
+    def changes(self) -> tuple[list[tuple[_StageDigest, _StageDigest]], list[Place]]:
         """What differs from when this was taken.
 
         That is each changed stage's digest, now and before, and the changed names that the
         functions' code does not write.
         """
-        latest, hashes_by_name = _read(self._graph, Settings())
-        readings = zip(latest, self._found, self._readings, strict=True)
-        stages = [(now, was) for now, found, was in readings if now.identity() != found.identity()]
-        return stages, self._changed_by_others(hashes_by_name)
+        traces = list(map(_trace, self._graph))
+        digests = zip(map(_digest, traces), self._found, self._kept, strict=True)
+        stages = [(now, was) for now, found, was in digests if now.identity() != found.identity()]
+        return stages, self._changed_by_others(_hashes(traces)) if stages else []
 
-    def _changed_by_others(self, hashes_by_name: Hashes) -> list[tuple[int, Names]]:
-        before, written = self._hashes_by_name, self.settings.written | self.settings.lazy
+    def _changed_by_others(self, hashes_by_name: Hashes) -> list[Place]:
+        before, written = _hashes(self._traces), self.watch.written | self.watch.lazy
         changed = differing(before, hashes_by_name)
         added = [at for at in hashes_by_name.keys() - before.keys() if at[1][-1] in written]
-        added += [at for at in changed if at[1][-1] in self.settings.lazy]
+        added += [at for at in changed if at[1][-1] in self.watch.lazy]
         # An object to which the functions added an attribute has a new hash under every name that
         # leads to it. Those all change from the same old hash to the same new one.
         holders = {(index, names[:-1]) for index, names in added}
@@ -128,7 +184,7 @@ class Fingerprint:
         return [at for at in changed if written.isdisjoint(at[1])]
 
 
-def differing(before: Hashes, after: Hashes) -> list[tuple[int, Names]]:
+def differing(before: Hashes, after: Hashes) -> list[Place]:
     """The names whose hash changed. If one was added or removed, its holder's hash changed."""
     return [at for at, value in before.items() if after.get(at, value) != value]
 

@@ -12,6 +12,8 @@ from typing import Any
 import xxhash
 
 _PYTHON = f"{sys.implementation.name} {sys.version_info.major}.{sys.version_info.minor}"
+# Stands for every version of sdbs, whose operations keep their meaning. Stored caches depend on it.
+SDBS = "sdbs 0.1.0"
 _SITES = ("site-packages", "dist-packages")
 
 
@@ -67,7 +69,7 @@ def version(module: object) -> str | None:
     if top in ("", "__main__", "__mp_main__"):
         return None
     if top == "sdbs":
-        return f"sdbs {sys.modules[top].__version__}"
+        return SDBS
     if location := _location(top):
         return _installed(top, location)
     return _PYTHON if top in sys.stdlib_module_names or top in sys.builtin_module_names else None

@@ -4,7 +4,6 @@ Objects are taken apart as pickle would, and nothing is put together again. Func
 modules are read if they are the user's own, and named by version if they are installed.
 """
 
-import argparse
 import collections
 import copyreg
 import functools
@@ -13,7 +12,6 @@ import importlib
 import importlib.util
 import inspect
 import itertools
-import logging
 import marshal
 import mmap
 import os
@@ -29,25 +27,23 @@ from typing import Any
 import numpy as np
 import xxhash
 
+import sdbs
 from sdbs._cache import values
-from sdbs._fingerprint import bytecode, contents, packages
+from sdbs._display import printable
+from sdbs._fingerprint import bulk, bytecode, contents, kinds, libraries, packages, reach
+from sdbs._fingerprint.bytecode import MISSING, cell_value
 from sdbs._fingerprint.released import ReleasedFunction
-from sdbs._fingerprint.settings import ATOMS, MISSING, SCRATCH_COST, Names, Settings, cell_value
+from sdbs._fingerprint.settings import ATOMS, SCRATCH_COST, Names, Settings
+from sdbs._graph import Graph, contexts
+from sdbs._sharding import resolve
 
 # What an object is made of. The labels only say where an unknown object was found.
 Parts = Iterator[tuple[str, Any]]
 
-_CONTAINERS = frozenset({list, tuple, dict})
-_IGNORED = (
-    *(logging.Logger, logging.LoggerAdapter, logging.Handler),
-    *(type(threading.Lock()), type(threading.RLock())),
-    *(threading.Condition, threading.Semaphore, threading.Barrier),
-)
 _TALLIES = (
     *(int, float, list, set, dict, np.ndarray, np.memmap),
     *(collections.deque, collections.Counter, collections.defaultdict),
 )
-_NAMESPACES = (argparse.Namespace, types.SimpleNamespace)
 _BOOKKEEPING = {
     *("__dict__", "__weakref__", "__module__", "__qualname__", "__doc__", "__slotnames__"),
     *("__firstlineno__", "__static_attributes__", "_abc_impl"),
@@ -56,11 +52,7 @@ _DESCRIPTORS = (
     *(types.MemberDescriptorType, types.GetSetDescriptorType, types.WrapperDescriptorType),
     *(types.MethodDescriptorType, types.ClassMethodDescriptorType),
 )
-_OPAQUE_BUILTINS = "globals", "eval", "exec", "__import__"
-_OPAQUE_CALLS = "import_module", "__subclasses__"
-_ADDRESS_KEY = "_stop_words_id"  # in scikit-learn's vectorizers, and different in each process
 _HEAP_TYPE = 1 << 9
-_MOST_SETTINGS = 1000
 _FILE_COST = 1 << 30  # never quick to check, and never a function's scratch space
 
 
@@ -68,50 +60,10 @@ class _UnknownError(Exception):
     """The object being taken apart cannot be."""
 
 
-def _is_plain(container: Any) -> bool:
-    """Whether it is atoms in a few levels of lists, tuples and dicts, as most large data is."""
-    level = [container]
-    for _ in range(3):
-        level = gc.get_referents(*level)
-        kinds = set(map(type, level)) - ATOMS
-        if not kinds or not kinds <= _CONTAINERS:
-            return not kinds
-    return False
-
-
-def _is_ignored(thing: object) -> bool:
-    return (
-        isinstance(thing, _IGNORED)
-        or type(thing).__module__ == "multiprocessing.synchronize"
-        or any(thing is stream for stream in (sys.stdout, sys.stderr))
-    )
-
-
-def _is_own_namespace(thing: object) -> bool:
-    if isinstance(thing, types.ModuleType):
-        return not (packages.version(thing.__name__) or packages.extension_file(thing.__name__))
-    return type(thing) in _NAMESPACES
-
-
-def _patched(module: object, chain: tuple[str, ...]) -> object:
-    """What the user put into an installed module, where the chain names it, or None."""
-    found = module
-    for name in chain:
-        if not isinstance(found, types.ModuleType) or _is_own_namespace(found):
-            break
-        found = vars(found).get(name)
-        if found is sys.argv or (
-            isinstance(found, types.FunctionType)
-            and not packages.version(found.__globals__.get("__name__"))
-        ):
-            return found
-    return None
-
-
 class Trace:
     """The digest of an object, and what in it could not be read. `settings` gets what it finds.
 
-    `hashes_by_name` tells where two traces in one process differ. For each chain of names, such as
+    `hashes_by_name` tells where two traces differ. For each chain of names, such as
     ("fn", "config", "size"), it has a hash of the object there, without those of its parts that
     have names of their own. A brief trace reads no file or large array.
     """
@@ -120,12 +72,22 @@ class Trace:
         self.unknown: list[tuple[str, object]] = []
         self.settings = settings
         self.hashes_by_name: dict[Names, int] = {}
+        # By their names: its variables (as in "global", "config.size"), lists, and generators.
+        self.variables: dict[Names, tuple[str, str]] = {}
+        self.lists: set[Names] = set()
+        self.generators: set[Names] = set()
+        self.packages: dict[str, str] = {}  # the versions of those that it names
+        self._moves_imports = False
+        self._doubtful_imports: list[tuple[str, object]] = []
         self._brief = brief
         self._hashes: dict[int, int] = {}  # so that an object counts the same wherever it is met
         # Holds each object, so that no other gets its id.
         self._seen: dict[int, tuple[int, object]] = {}
         self._path: list[str] = []
         self.digest = self._digest(label, root)
+        if self._moves_imports:
+            self.unknown += self._doubtful_imports
+        self._seen, self._hashes = {}, {}
 
     def _digest(self, label: str, root: object) -> bytes:
         digest = xxhash.xxh3_128()
@@ -133,10 +95,10 @@ class Trace:
         self._path.append("")
         hashes = [0, 0]
 
-        def place(label: str, value: object) -> None:
+        def place(label: str, value: int) -> None:
             if label:
                 names = (*self._names(), label)
-                self.hashes_by_name[names] = hash((self.hashes_by_name.get(names), value))
+                self.hashes_by_name[names] = hash((self.hashes_by_name.get(names, 0), value))
             else:
                 hashes[-1] = hash((hashes[-1], value))
 
@@ -144,7 +106,7 @@ class Trace:
             try:
                 part = next(stack[-1][1], None)
             except _UnknownError as error:
-                self._note_unknown(stack[-1][0], str(error))
+                self.unknown.append(self._located(stack[-1][0], str(error)))
                 digest.update(b"?")
                 part = None
             if part is None:
@@ -155,7 +117,7 @@ class Trace:
             label, thing = part
             if type(thing) in ATOMS:
                 digest.update(atom := marshal.dumps(thing, 2))  # later versions record sharing
-                place(label, atom)
+                place(label, xxhash.xxh3_64_intdigest(atom))
             elif id(thing) in self._seen:
                 digest.update(b"@%d;" % self._seen[id(thing)][0])
                 place(label, self._hashes[id(thing)])
@@ -172,13 +134,18 @@ class Trace:
     def _names(self) -> Names:
         return tuple(filter(None, self._path))
 
-    def _note_unknown(self, thing: object, what: str) -> None:
+    def _located(self, thing: object, what: str) -> tuple[str, object]:
         what = what or f"an object of type {type(thing).__module__}.{type(thing).__qualname__}"
-        self.unknown.append((f"{what} (in {' -> '.join(self._names())})", thing))
+        return printable(f"{what} (in {' -> '.join(self._names())})"), thing
+
+    def _version(self, module: Any) -> str | None:
+        if version := packages.version(module):
+            self.packages[module.partition(".")[0]] = version
+        return version
 
     def _parts(self, thing: Any) -> Parts:
         kind = type(thing)
-        if kind in _CONTAINERS:
+        if kind in kinds.CONTAINERS:
             yield from self._container(thing)
         elif kind is types.FunctionType:
             yield from self._function(thing)
@@ -188,11 +155,20 @@ class Trace:
             yield "", thing.VERSION
         elif kind is types.CodeType:
             yield from self._code(thing)
+        elif issubclass(kind, sdbs.Dataset | sdbs.Loader) and hasattr(thing, "_graph"):
+            yield from self._dataset(thing._graph)
+        elif issubclass(kind, sdbs.Queue):
+            yield "", "queue"
+            yield "fn", thing._fn
+            yield "", [getattr(thing._options, name) for name in ("pad", "batch_sizes", "split")]
+        elif essence := libraries.essence(thing):
+            yield "", (kind.__name__, self._version(kind.__module__))
+            yield from essence.items()
         elif issubclass(kind, type):
             yield from self._class(thing)
         elif issubclass(kind, types.ModuleType):
             yield from self._module(thing)
-        elif _is_ignored(thing):
+        elif kinds.is_ignored(thing):
             yield "", "ignored"
         elif str(kind.__module__).startswith("tqdm."):
             yield "iterable", getattr(thing, "iterable", None)
@@ -202,23 +178,34 @@ class Trace:
             yield "", kind
             yield from self._instance(thing)
 
+    def _dataset(self, graph: Graph) -> Parts:
+        """One that a function or a sequence holds counts as its stages would before the cache."""
+        yield "", "dataset"
+        for stage, context in contexts(resolve(graph).graph, running=True):
+            yield stage.name, (stage.op, stage.identity())
+            if not self._brief:
+                yield "files", contents.files_digest(stage.files(context), stage.storage_options)
+
     def _container(self, container: Any) -> Parts:
         yield "", type(container).__name__
-        copy = container[:] if type(container) is not dict else container.copy()
-        named = type(copy) is dict and len(copy) <= _MOST_SETTINGS
-        if named:
-            copy.pop(_ADDRESS_KEY, None)
-        if not named and len(copy) > 8 and _is_plain(copy):
+        if type(container) is not dict and self._path[-1]:
+            self.lists.add(self._names())
+        if kinds.is_data(container):
+            data = bulk.read(container, self._seen.__contains__)
             yield "", "plain"
-            yield "", xxhash.xxh3_128_digest(marshal.dumps(copy, 2))
+            yield "", data.digest
+            yield from zip(itertools.repeat(""), data.others)
             return
+        copy = container[:] if type(container) is not dict else container.copy()
+        for key in libraries.PER_PROCESS_KEYS if type(copy) is dict else ():
+            copy.pop(key, None)
         yield "", len(copy)
         if type(copy) is not dict:
             yield from zip(itertools.repeat(""), copy)
             return
         for key, value in copy.items():
             yield "", key
-            if named and type(key) is str:
+            if type(key) is str:
                 self.settings.note_binding(self._names(), container, key, value)
             yield key if type(key) is str else "", value
 
@@ -233,6 +220,7 @@ class Trace:
         yield "", sorted(digests)
 
     def _code(self, code: types.CodeType) -> Parts:
+        self._version("sys")
         yield "", sys.implementation.cache_tag
         yield "", code.co_code
         yield "", getattr(code, "co_exceptiontable", b"")
@@ -244,7 +232,12 @@ class Trace:
     def _function(self, function: types.FunctionType) -> Parts:
         # A decorator may have copied another's __module__, but not its globals.
         module = function.__globals__.get("__name__")
-        version = packages.version(module)
+        version = self._version(module)
+        if version == packages.SDBS and not function.__closure__:
+            yield "", ("sdbs", function.__qualname__)  # wherever in sdbs it is defined
+            return
+        if libraries.is_salted(function):
+            return
         yield "", ("function", function.__name__, version, version and module)
         if version and packages.is_published(function, function.__module__, function.__qualname__):
             yield "", (function.__module__, function.__qualname__)
@@ -265,6 +258,7 @@ class Trace:
         owner = function.__qualname__.rpartition(".")[0]
         is_method = owner and not owner.endswith("<locals>") and self._path[-1] == code.co_name
         self.settings.note_function(function, method=bool(is_method))
+        self._moves_imports |= reach.moves_imports(function)
         for name, variable in uses.globals.items():
             value = function.__globals__.get(name, function.__builtins__.get(name, MISSING))  # type: ignore[attr-defined, unused-ignore]
             if name not in ("__name__", "__file__"):
@@ -272,12 +266,14 @@ class Trace:
                 yield from self._variable(scope, name, value, variable)
             else:
                 yield name, "__main__" if value == "__mp_main__" else value
+        # A method that fails to import may be one that is never called, such as one that plots.
+        may_fail = reach.expects_failed_import(function) or (is_method and code.co_name[:2] != "__")
         for name, level, members in uses.imports:
-            yield from self._import("." * level + name, members, function.__globals__)
-        for name in (*_OPAQUE_BUILTINS, *_OPAQUE_CALLS):
-            builtin = name in uses.globals and name not in function.__globals__
-            if builtin or (name in _OPAQUE_CALLS and name in uses.read):
-                raise _UnknownError(f"what {function.__name__} reaches through {name}()")
+            yield from self._import("." * level + name, members, function, bool(may_fail))
+        if reach.reads_command_line(function):
+            yield "sys.argv", sys.argv[1:]
+        if way := reach.opaque_way(function):
+            raise _UnknownError(f"what {function.__name__} reaches through {way}")
 
     def _variable(
         self, owner: Any, name: str, value: object, variable: bytecode.Variable | None
@@ -285,34 +281,48 @@ class Trace:
         if variable and variable.tally and type(value) in _TALLIES:
             yield "", "tally"
             return
+        if value is sys.modules:
+            return  # which the function is refused for
         self.settings.note_binding(self._names(), owner, name, value)
-        is_module = isinstance(value, types.ModuleType) or type(value) in _NAMESPACES
+        kind = "variable" if isinstance(owner, types.CellType) else "global"
+        is_module = isinstance(value, types.ModuleType) or type(value) in kinds.NAMESPACES
         for chain in sorted(variable.chains) if variable and is_module else [()]:
-            yield from self._follow(name, value, chain)
+            yield from self._follow(name, value, chain, kind)
 
-    def _follow(self, label: str, value: Any, chain: tuple[str, ...]) -> Parts:
+    def _follow(
+        self, label: str, value: Any, chain: tuple[str, ...], kind: str = "import"
+    ) -> Parts:
         """Of a user's module or parsed arguments, only what is named counts."""
-        if patched := _patched(value, chain):
+        if patched := kinds.patched(value, chain):
             yield chain[-1], patched
+        dotted = label
         for name in chain:
-            if not _is_own_namespace(value) or name not in vars(value):
+            if not kinds.is_own_namespace(value) or name not in vars(value):
                 break
             self.settings.modules.add(vars(value).get("__name__"))
             self.settings.note_binding(self._names(), vars(value), name, vars(value)[name])
-            label, value = name, vars(value)[name]
+            label, value, dotted = name, vars(value)[name], f"{dotted}.{name}"
+        self.variables[(*self._names(), label)] = kind, dotted
         yield label, value
 
-    def _import(self, name: str, members: tuple[str, ...], scope: dict[str, Any]) -> Parts:
+    def _import(
+        self, name: str, members: tuple[str, ...], function: types.FunctionType, may_fail: bool
+    ) -> Parts:
         """An import inside a function. One of the user's modules is imported now, to be read."""
         try:
-            name = importlib.util.resolve_name(name, scope.get("__package__"))
-            if version := packages.version(name):
-                yield "", version
-                return
-            module = __import__(name, fromlist=members)
-        except ImportError:
+            name = importlib.util.resolve_name(name, function.__globals__.get("__package__"))
+            version = self._version(name)
+            module = None if version else __import__(name, fromlist=members)
+        except Exception:  # whatever the module's own code raises
+            unknown = self._located(function, f"the module {name}, which cannot be imported yet")
+            (self._doubtful_imports if may_fail else self.unknown).append(unknown)
             yield "", MISSING
             return
+        if version:
+            yield "", version
+            return
+        moved = f"the module {name}, which is imported by code that changes sys.path"
+        self._doubtful_imports.append(self._located(function, moved))
         chains: list[tuple[str, ...]] = [(member,) for member in members]
         for chain in chains or [()]:
             yield from self._follow(name, module, chain)
@@ -327,13 +337,13 @@ class Trace:
     def _compiled(self, module: Any, name: str) -> Parts:
         """Something with no code to read."""
         file = packages.extension_file(module)
-        version = packages.version(module) or (file and contents.files_digest([file]))
+        version = self._version(module) or (file and contents.files_digest([file]))
         if not version:
             raise _UnknownError(f"{name}, which is compiled, and of no known package")
         yield "", ("compiled", module, name, version)
 
     def _module(self, module: types.ModuleType) -> Parts:
-        if not _is_own_namespace(module):
+        if not kinds.is_own_namespace(module):
             yield from self._compiled(module.__name__, "module")
         else:
             hidden = {name for name in vars(module) if name.startswith("__")} - {"__getattr__"}
@@ -344,6 +354,9 @@ class Trace:
     def _class(self, cls: type) -> Parts:
         values.name_class(cls)  # so that stored named tuples come back as this class
         module, name = cls.__module__, cls.__qualname__
+        if packages.version(module) == packages.SDBS:
+            yield "", ("sdbs", name)
+            return
         if packages.is_published(cls, module, name) or not cls.__flags__ & _HEAP_TYPE:
             yield from self._compiled(module, name)
             return
@@ -354,7 +367,7 @@ class Trace:
         # One that dataclasses or namedtuple made up may hold addresses.
         yield "", None if str(cls.__doc__).startswith(f"{cls.__name__}(") else cls.__doc__
         self.settings.modules.add(module)
-        yield from self._namespace(vars(cls), _BOOKKEEPING)
+        yield from self._namespace(vars(cls), _BOOKKEEPING | libraries.DERIVED_IN_CLASSES)
 
     def _watch(self, read: Callable[[], bytes], cost: int) -> bytes:
         if self._brief and cost > SCRATCH_COST:
@@ -391,6 +404,8 @@ class Trace:
         torch = sys.modules.get("torch")
         if isinstance(thing, collections.defaultdict | functools.cached_property):
             self.settings.lazy.add(self._path[-1])
+        if kinds.is_generator(thing):
+            self.generators.add(self._names())
         if isinstance(thing, np.ndarray):
             yield from self._array(thing)
         elif torch and isinstance(thing, torch.Tensor):

@@ -45,7 +45,7 @@ class Cache(Stage):
         if not context.running or any(stage.binds_inputs_itself for stage in context.later()):
             unopened = {"cache": None, "filling": None, "length": 0, "warm": False}
             return {"kind": "cache", **unopened, "unsized": self.of_stream}
-        filling = self._opener.get().open(context.subgraph())
+        filling = self._opener.get().open(context)
         if not filling:
             return {"kind": "hint"}  # which passes every row through
         store = filling.store

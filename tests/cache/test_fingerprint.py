@@ -13,6 +13,8 @@ from support import require, run_script
 
 import sdbs
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*starts afresh")
+
 PRELUDE = "import argparse, dataclasses, enum, functools, logging, re, threading, types\n"
 PRELUDE += "import collections, numpy as np, sdbs\n"
 

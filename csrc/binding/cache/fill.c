@@ -119,6 +119,12 @@ static sdbs_code begin(void *filling, sdbs_error *error) {
     return outcome(PyObject_CallMethod(filling, "begin", NULL), error);
 }
 
+static sdbs_code may_repeat(void *filling, bool *may, sdbs_error *error) {
+    PyObject *answer = PyObject_CallMethod(filling, "may_repeat", NULL);
+    *may = answer == Py_True;
+    return outcome(answer, error);
+}
+
 static sdbs_code tell(void *filling, unsigned news, sdbs_error *error) {
     return outcome(PyObject_CallMethod(filling, "tell", "I", news), error);
 }
@@ -127,7 +133,7 @@ static sdbs_code settle(void *filling, sdbs_error *error) {
     return outcome(PyObject_CallMethod(filling, "settle", NULL), error);
 }
 
-const sdbs_cache_functions sdbs_python_cache_functions = {begin, encode, tell, settle};
+const sdbs_cache_functions sdbs_python_cache_functions = {begin, encode, may_repeat, tell, settle};
 
 /* Gives SDBS_END with the stream's last rows. */
 static sdbs_code write_step(writer *self, PyObject *pass, sdbs_error *error) {

@@ -6,6 +6,7 @@
 #include "binding/module.h"
 #include "binding/rows/tabulate.h"
 #include "core/base/numbers.h"
+#include "core/cache/index.h"
 
 #define VERIFIED_AT_ONCE 256
 
@@ -49,7 +50,7 @@ static PyObject *wrap(sdbs_store *store, sdbs_error *error) {
     }
     self->cache.store = store;
     self->cache.functions = &sdbs_python_cache_functions;
-    self->cache.probed = store->slots && !store->building && store->index[0];
+    self->cache.probed = store->slots && !store->building && sdbs_index_entry(store, 0);
     if (!sdbs_stored_rows_init(&self->cache.rows, store, &record_functions))
         PyErr_NoMemory();
     if (PyErr_Occurred() || !(self->admitted = PySet_New(NULL)) ||
@@ -134,6 +135,8 @@ static PyObject *verify(sdbs_store_object *self, PyObject *Py_UNUSED(ignored)) {
     int64_t end = store->building ? 0 : sdbs_min(store->header.rows, store->slots - 1);
     sdbs_host_leave();
     for (int64_t first = 0; first < end && !error.code; first += VERIFIED_AT_ONCE) {
+        if ((first = sdbs_index_skip_hole(store, first + 1) - 1) >= end)
+            break;
         int64_t positions[VERIFIED_AT_ONCE], size = sdbs_min(VERIFIED_AT_ONCE, end - first), found;
         const char *records[VERIFIED_AT_ONCE];
         for (int64_t i = 0; i < size; i++)
@@ -267,6 +270,7 @@ int sdbs_cache_store_init(PyObject *module) {
     static PyMethodDef functions[] = {
         {"open_cache", SDBS_METHOD(open_cache), METH_VARARGS | METH_KEYWORDS, NULL},
         {"inspect_cache", inspect_cache, METH_VARARGS, NULL},
+        {"spell_data", sdbs_spell_data, METH_VARARGS, NULL},
         {"keep_cache", keep_cache, METH_VARARGS, NULL},
         {"remove_cache", remove_cache, METH_VARARGS, NULL},
         {"reclaim_caches", reclaim_caches, METH_VARARGS, NULL},

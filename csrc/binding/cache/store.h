@@ -29,4 +29,7 @@ extern const sdbs_cache_functions sdbs_python_cache_functions;
 /* CacheStore.extend(pass, filling): adds a stream's next rows. False at its end. */
 PyObject *sdbs_cache_extend(sdbs_store_object *self, PyObject *arguments);
 
+/* _core.spell_data, in spell.c. */
+PyObject *sdbs_spell_data(PyObject *module, PyObject *arguments);
+
 #endif

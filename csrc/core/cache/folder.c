@@ -143,7 +143,7 @@ static int remove_files(int folder, sdbs_file_lock *lock, sdbs_respect respect,
     if (!failure && sdbs_lock_is_stale(lock, folder))
         return ENOENT;
     static const char *const names[] = {SDBS_HEADER_FILE, SDBS_NEW_HEADER_FILE, SDBS_INDEX_FILE,
-                                        SDBS_ROWS_FILE, SDBS_LOCK_FILE};
+                                        SDBS_ROWS_FILE,   SDBS_NOTES_FILE,      SDBS_LOCK_FILE};
     for (size_t i = 0; !failure && i < sizeof names / sizeof *names; i++)
         failure = unlink_file(folder, names[i]);
     return failure;

@@ -4,6 +4,7 @@
  *     index    a u64 entry for the model, then one for each row; 0 until it is published
  *     rows     records, in any order, and what a race or a kill left between them
  *     lock     empty
+ *     notes    optional, and not read here: what the fingerprint was made from
  *
  * A cache in memory may have a second folder to spill to, with `rows`, `lock` and perhaps `index`.
  * Files are only ever appended to or unlinked, never cut, so a mapping of one stays good. */
@@ -23,6 +24,7 @@
 #define SDBS_NEW_HEADER_FILE "header.new"
 #define SDBS_INDEX_FILE "index"
 #define SDBS_ROWS_FILE "rows"
+#define SDBS_NOTES_FILE "notes"
 
 typedef enum sdbs_tier_number { SDBS_HOME, SDBS_SPILL, SDBS_TIERS } sdbs_tier_number;
 

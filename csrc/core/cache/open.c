@@ -16,6 +16,7 @@
 
 #include "core/base/numbers.h"
 #include "core/base/process.h"
+#include "core/cache/index.h"
 #include "core/cache/pages.h"
 
 #define ENTRY_BYTES ((int64_t)sizeof(uint64_t))
@@ -92,17 +93,29 @@ static sdbs_code open_rows(sdbs_store *store, sdbs_error *error) {
     return SDBS_OK;
 }
 
-/* Writing to a hole through a mapping would be a signal on a full mount, so there are none. */
+/* Gives a large index its length and its first page, where the file system can give the rest a
+ * page at a time. Any other index gets all of its room: index.h says why. */
 static int reserve(int file, int64_t bytes) {
     struct stat status;
     if (fstat(file, &status))
         return errno;
+    if (bytes > SDBS_LARGEST_WHOLE_INDEX && fallocate(file, 0, 0, ENTRY_BYTES) == 0)
+        return status.st_size < bytes && ftruncate(file, bytes) ? errno : 0;
     int failure = 0;
     if (status.st_size < bytes || status.st_blocks * 512 < bytes) {
         while ((failure = posix_fallocate(file, 0, bytes)) == EINTR)
             ;
     }
     return failure;
+}
+
+static int track_pages(sdbs_store *store, int file) {
+    if ((store->index_file = fcntl(file, F_DUPFD_CLOEXEC, 0)) < 0)
+        return errno;
+    store->pages = calloc((size_t)store->slots / SDBS_INDEX_PAGE_SLOTS + 1, sizeof *store->pages);
+    if (!store->pages)
+        close(store->index_file);
+    return store->pages ? 0 : ENOMEM;
 }
 
 static int map_file(sdbs_store *store, int file) {
@@ -126,7 +139,12 @@ static int map_file(sdbs_store *store, int file) {
     store->index = index;
     store->slots = slots;
     store->verified = calloc((size_t)slots / 64 + 1, sizeof *store->verified);
-    return store->verified ? 0 : ENOMEM;
+    if (!store->verified)
+        return ENOMEM;
+    if (bytes <= SDBS_LARGEST_WHOLE_INDEX || store->header.phase != SDBS_PHASE_INDEXED)
+        return 0;
+    bool is_whole = !store->read_only && fallocate(file, 0, 0, ENTRY_BYTES) != 0;
+    return is_whole ? 0 : track_pages(store, file);
 }
 
 static sdbs_code map_index(sdbs_store *store, sdbs_error *error) {
@@ -392,6 +410,9 @@ void sdbs_store_close(sdbs_store *store) {
         munmap(store->index, (size_t)(store->slots * ENTRY_BYTES));
     for (int tier = SDBS_HOME; tier < SDBS_TIERS; tier++)
         sdbs_tier_close(&store->tiers[tier]);
+    if (store->pages)
+        close(store->index_file);
+    free(store->pages);
     free(store->verified);
     free(store->model);
     free(store);

@@ -7,6 +7,7 @@
 
 #include "core/base/numbers.h"
 #include "core/base/process.h"
+#include "core/cache/index.h"
 
 /* A load is started so many rows before it is needed. */
 #define AHEAD INT64_C(16)
@@ -15,11 +16,6 @@
 /* Three loads cover every cache line of a record up to this long. Readers stream longer ones. */
 #define LONGEST_REACH 128
 #define WARMTH_SAMPLES 128
-
-static uint64_t entry_at(const sdbs_store *store, int64_t slot) {
-    return slot < store->slots ? atomic_load_explicit(&store->index[slot], memory_order_acquire)
-                               : 0;
-}
 
 static bool is_verified(const sdbs_store *store, int64_t slot) {
     uint64_t bits = atomic_load_explicit(&store->verified[slot / 64], memory_order_acquire);
@@ -116,7 +112,7 @@ static sdbs_code adopt_model(sdbs_store *store, const char *record, sdbs_error *
 }
 
 sdbs_code sdbs_store_model(sdbs_store *store, const sdbs_model **model, sdbs_error *error) {
-    uint64_t entry = store->model ? 0 : entry_at(store, 0);
+    uint64_t entry = store->model ? 0 : sdbs_index_entry(store, 0);
     const char *record = NULL;
     if (entry &&
         (follow(store, 0, entry, NULL, &record, error) ||
@@ -129,7 +125,7 @@ sdbs_code sdbs_store_model(sdbs_store *store, const sdbs_model **model, sdbs_err
 static sdbs_code find_slowly(sdbs_store *store, int64_t slot, const char **record,
                              sdbs_error *error) {
     const sdbs_model *model = NULL;
-    uint64_t entry = entry_at(store, slot);
+    uint64_t entry = sdbs_index_entry(store, slot);
     if ((!entry && store->header.phase == SDBS_PHASE_INDEXED) || store->own_model)
         return SDBS_OK;
     if (sdbs_store_model(store, &model, error) ||
@@ -145,8 +141,10 @@ static sdbs_code find_slowly(sdbs_store *store, int64_t slot, const char **recor
 /* Starts loading a row's record, and gives its entry if it is verified, or else 0. */
 static inline uint64_t look_ahead(const sdbs_store *store, int64_t slot, uintptr_t reach) {
     /* In this order: a bit may be set for the row that has just replaced a damaged one. */
-    bool verified = slot < store->slots && is_verified(store, slot);
-    uint64_t entry = entry_at(store, slot);
+    if (slot >= store->slots || !sdbs_index_has_page(store, slot))
+        return 0;
+    bool verified = is_verified(store, slot);
+    uint64_t entry = atomic_load_explicit(&store->index[slot], memory_order_acquire);
     if (entry) {
         uintptr_t record = (uintptr_t)store->tiers[sdbs_entry_tier(entry)].bytes +
                            (uintptr_t)sdbs_entry_offset(entry);
@@ -232,6 +230,8 @@ static sdbs_code publish(sdbs_store *store, int64_t slot, uint64_t entry, sdbs_e
         atomic_store_explicit(&store->index[slot], entry, memory_order_relaxed);
         store->header.rows = slot;
         store->header.spilled_rows += slot && sdbs_entry_tier(entry) == SDBS_SPILL;
+    } else if (!sdbs_index_reserve(store, slot)) {
+        store->news |= SDBS_NEWS_FULL;
     } else if (atomic_compare_exchange_strong(&store->index[slot], &empty, entry) && slot) {
         mark_verified(store, slot);
     }
@@ -311,22 +311,18 @@ bool sdbs_store_is_warm(const sdbs_store *store) {
     if (store->header.phase == SDBS_PHASE_BUILT)
         return true;
     for (uint64_t i = 0; rows && i < WARMTH_SAMPLES; i++)
-        absent += !entry_at(store, 1 + (int64_t)sdbs_below(sdbs_mix(i), (uint64_t)rows));
+        absent += !sdbs_index_entry(store, 1 + (int64_t)sdbs_below(sdbs_mix(i), (uint64_t)rows));
     return absent <= WARMTH_SAMPLES / 32;
 }
 
 sdbs_store_counts sdbs_store_count(sdbs_store *store) {
     sdbs_store_counts counts = {.full = store->header.phase == SDBS_PHASE_NO_ROOM ||
                                         (store->news & (unsigned)SDBS_NEWS_FULL)};
-    int64_t end = sdbs_min(store->slots, store->header.rows + 1);
     if (store->header.phase == SDBS_PHASE_BUILDING) {
         counts.rows[SDBS_SPILL] = store->header.spilled_rows;
         counts.rows[SDBS_HOME] = store->header.rows - counts.rows[SDBS_SPILL];
-        end = 0;
-    }
-    for (int64_t slot = 1; slot < end; slot++) {
-        uint64_t entry = atomic_load_explicit(&store->index[slot], memory_order_relaxed);
-        counts.rows[sdbs_entry_tier(entry)] += entry != 0;
+    } else {
+        sdbs_index_count(store, counts.rows);
     }
     for (int tier = SDBS_HOME; tier < SDBS_TIERS; tier++)
         counts.bytes += sdbs_tier_size(&store->tiers[tier]);

@@ -48,6 +48,9 @@ typedef struct sdbs_store {
     /* Mapped, or while a stream is built, allocated. Slots from `slots` on are empty. */
     atomic_uint_least64_t *index;
     int64_t slots;
+    /* If the index may have holes: for each page, whether it is known not to be one. */
+    atomic_bool *pages;
+    int index_file;                  /* open if there are `pages` */
     atomic_uint_least64_t *verified; /* a bit for each slot */
     _Atomic(sdbs_model *) model;
     atomic_bool own_model; /* there was no room for it, so other processes' rows cannot be read */

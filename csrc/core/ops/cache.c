@@ -1,5 +1,6 @@
 #include "core/ops/cache.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
 #include "core/base/host.h"
@@ -14,7 +15,7 @@
 typedef struct cached {
     sdbs_cache *cache;
     void *filling;
-    int64_t length; /* of a stream that was built */
+    int64_t length; /* of a stream that was built, or if there is no input */
     bool warm;      /* it is expected to have nearly every row */
 } cached;
 
@@ -32,7 +33,7 @@ static const cached *own_of(const sdbs_stage *stage) {
 
 /* A stream's cache is built before the plan runs, so it never misses. */
 static bool only_hits(const sdbs_stage *stage) {
-    return own_of(stage)->warm || !stage->inputs[0]->indexed;
+    return own_of(stage)->warm || !stage->input_count || !stage->inputs[0]->indexed;
 }
 
 static sdbs_traits traits(const sdbs_stage *stage) {
@@ -42,6 +43,10 @@ static sdbs_traits traits(const sdbs_stage *stage) {
 
 static sdbs_code measure(sdbs_stage *stage, sdbs_error *error) {
     (void)error;
+    if (!stage->input_count) {
+        sdbs_measure_as_source(stage, own_of(stage)->length);
+        return SDBS_OK;
+    }
     const sdbs_stage *input = stage->inputs[0];
     if (only_hits(stage))
         sdbs_measure_as_source(stage, input->indexed ? input->length : own_of(stage)->length);
@@ -79,8 +84,13 @@ static sdbs_code compute(sdbs_context *context, const sdbs_stage *stage, uint64_
 /* Computes a row again, to catch a function that does not repeat itself. */
 static sdbs_code probe(sdbs_context *context, const sdbs_stage *stage, uint64_t epoch_key,
                        int64_t position, const char *record) {
+    bool may_repeat;
+    sdbs_code code = own_of(stage)->cache->functions->may_repeat(own_of(stage)->filling,
+                                                                 &may_repeat, context->error);
+    if (code || !may_repeat)
+        return code;
     sdbs_records again = {0};
-    sdbs_code code = compute(context, stage, epoch_key, &position, 1, &again);
+    code = compute(context, stage, epoch_key, &position, 1, &again);
     size_t skipped = sizeof(sdbs_prefix);
     if (!code && !again.stale &&
         (again.size != sdbs_prefix_of(record).bytes ||
@@ -121,6 +131,11 @@ static sdbs_code publish(sdbs_cache *cache, const sdbs_records *computed, const 
 static sdbs_code fill(sdbs_context *context, const sdbs_stage *stage, uint64_t epoch_key,
                       const int64_t *positions, int64_t count, sdbs_row *rows) {
     sdbs_cache *cache = own_of(stage)->cache;
+    if (!stage->input_count)
+        return sdbs_fail(context->error, SDBS_CORRUPT,
+                         "row %" PRId64 " of the cache in %s is damaged: copy the cache again, or "
+                         "run a pass over the dataset that made it",
+                         positions[0], cache->store->tiers[SDBS_HOME].folder.path);
     sdbs_records computed = {0};
     sdbs_host_enter();
     if (cache->functions->begin(own_of(stage)->filling, context->error))
@@ -180,7 +195,7 @@ static sdbs_code eval(sdbs_context *context, const sdbs_stage *stage, uint64_t e
     for (int64_t done = 0; done < count && !code; done += CHUNK)
         code = eval_chunk(context, stage, epoch_key, positions + done,
                           sdbs_min(CHUNK, count - done), out);
-    unsigned news = code ? 0 : sdbs_store_take_news(cache->store);
+    unsigned news = code || !stage->input_count ? 0 : sdbs_store_take_news(cache->store);
     if (!news)
         return code;
     sdbs_host_enter();
@@ -191,7 +206,7 @@ static sdbs_code eval(sdbs_context *context, const sdbs_stage *stage, uint64_t e
 
 const sdbs_op sdbs_cache_op = {
     .name = "cache",
-    .arity = SDBS_ONE_INPUT,
+    .arity = SDBS_AT_MOST_ONE_INPUT,
     .parameters = parameters,
     .size = sizeof(cached),
     .traits = traits,
@@ -205,7 +220,7 @@ sdbs_code sdbs_caches_settle(const sdbs_plan *plan, sdbs_error *error) {
     sdbs_code code = SDBS_OK;
     for (int i = 0; i < plan->count && !code; i++) {
         const cached *own = plan->stages[i].op == &sdbs_cache_op ? plan->stages[i].own : NULL;
-        if (own && own->cache)
+        if (own && own->cache && own->filling)
             code = own->cache->functions->settle(own->filling, error);
     }
     return code;

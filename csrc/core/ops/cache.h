@@ -1,5 +1,5 @@
-/* cache: finds its hits in a store, and evaluates and stores its misses. cache/rows.h has how a
- * stored row travels. */
+/* cache: finds its hits in a store, and evaluates and stores its misses. With no input it is
+ * from_cache, and a miss is damage. cache/rows.h has how a stored row travels. */
 #ifndef SDBS_OPS_CACHE_H
 #define SDBS_OPS_CACHE_H
 
@@ -24,6 +24,8 @@ typedef struct sdbs_cache_functions {
     sdbs_code (*encode)(const sdbs_stage *stage, sdbs_cache *cache, void *filling, sdbs_row *rows,
                         const int64_t *positions, int64_t count, sdbs_records *out,
                         sdbs_error *error);
+    /* Whether a row that was just computed could be computed again from the same data. */
+    sdbs_code (*may_repeat)(void *filling, bool *may, sdbs_error *error);
     /* Passes sdbs_store_news on to the user. */
     sdbs_code (*tell)(void *filling, unsigned news, sdbs_error *error);
     /* After a pass or a lookup, once the stage's functions have stopped running. */
