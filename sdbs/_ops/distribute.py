@@ -23,6 +23,7 @@ class DistributeOptions(NamedTuple):
     consumer: int | None = None
     broadcast: bool = False
     target: str = "any"
+    key: str | int | None = None
 
 
 class Distribute(Stage):

@@ -8,10 +8,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from sdbs import _arguments, _core, _optional
+from sdbs import _arguments, _core, _forking, _nesting, _optional
 from sdbs._cache.filling import building
 from sdbs._errors import ClosedError
-from sdbs._graph import Graph, bind, most_threads
+from sdbs._graph import Graph, bind, most_threads, needs_this_thread
 from sdbs._machine import usable_cpus
 from sdbs._running import stats
 from sdbs._running.resting import note_resting
@@ -22,6 +22,8 @@ from sdbs._sharding import Share, resolve
 _CLOSE_GRACE = 2.0
 
 _AnyLoader = TypeVar("_AnyLoader", bound="Loader")
+
+_forking.guard_imports()
 
 
 @dataclass
@@ -76,6 +78,7 @@ class Loader:
             _optional.load("tqdm", needed_for="progress=True", extra="progress")
         self._epoch = 0
         self._position = 0
+        self._epoch_was_chosen = False
         self._closed = False
         self._unfinished: _Run | None = None
         self._forget_passes()
@@ -97,7 +100,7 @@ class Loader:
         epoch = _arguments.integer("epoch", epoch)
         if epoch != self._epoch:
             self._position = 0
-        self._epoch = epoch
+        self._epoch, self._epoch_was_chosen = epoch, True
         self._unfinished = None
 
     def __len__(self) -> int:
@@ -156,12 +159,14 @@ class Loader:
         done = 0 if run.counting.across_ranks else run.start
         with tqdm(desc=f"epoch {run.epoch}", total=total, initial=done) as bar:
             for element in self._delivered(run):
+                yield element  # first, or Ctrl-C in the bar would lose an element that is counted
                 bar.update()
-                yield element
 
     def _thread_count(self) -> int:
         if self._threads is not None:
             return self._threads
+        if needs_this_thread(self._graph):
+            return 0
         grown = self._latest.elements.threads if self._latest else 0
         return min(_core.MAX_THREADS, max(usable_cpus(), grown, most_threads(self._graph)))
 
@@ -186,6 +191,8 @@ class Loader:
             raise ClosedError("the loader was closed: make a new one with dataset.loader()")
         if self._process != os.getpid():
             self._forget_passes()
+        if not self._epoch_was_chosen and (nested := _nesting.epoch_for(self)) is not None:
+            self._epoch, self._unfinished = nested, None
         resolved = resolve(self._graph)
         self._warn_of_ranks(resolved.shares)
         counting = PositionCounting.of(self._graph, resolved.shares)
@@ -193,7 +200,7 @@ class Loader:
         if start and counting.across_ranks:
             resolved, start = resolve(self._graph, offset=start), 0
         graph = self._with_last_stages(resolved.graph)
-        with self._building():
+        with self._building(), _nesting.binding_for(self._epoch):
             plan = bind(graph, running=True)
         elements = _core.Pass(
             plan,
@@ -215,16 +222,18 @@ class Loader:
         return PositionCounting.of(self._graph, resolve(self._graph).shares)
 
     def state_dict(self) -> dict[str, Any]:
-        """A small, JSON-safe record of the elements delivered so far."""
+        """A small, JSON-safe record of the elements delivered so far. Any thread may take it."""
+        # A pass that begins is published before it moves these, so they are read first.
+        epoch, position = self._epoch, self._position
         if run := self._unfinished:
             delivered = run.elements.delivered if run.delivered is None else run.delivered
             return run.counting.save(run.epoch, run.start + delivered * run.counting.stride)
-        return self._counting().save(self._epoch, self._position)
+        return self._counting().save(epoch, position)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass continue exactly where `state` was taken."""
         self._epoch, self._position = self._counting().restore(state)
-        self._unfinished = None
+        self._unfinished, self._epoch_was_chosen = None, True
 
     def stats(self) -> stats.LoaderStats:
         """Where the time of the latest pass went, so far. Print it for a table and advice."""

@@ -13,6 +13,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from sdbs import _arguments
 from sdbs._display import Table, counted
 from sdbs._errors import ClosedError, ServiceError
+from sdbs._machine import usable_cpus
+from sdbs._process_local import ProcessLocal
 
 if TYPE_CHECKING:
     from sdbs.service._client.session import Session
@@ -35,7 +37,7 @@ class _Resources:
     def __init__(self, end: Callable[[], None] | None) -> None:
         self.end, self.owner = end, os.getpid()
         self.session: Session | None = None
-        self.lock = threading.Lock()
+        self.lock = ProcessLocal(threading.Lock)  # a fork may come while it is held
 
     def release(self) -> None:
         try:
@@ -63,7 +65,7 @@ class Cluster:
             raise ClosedError("the cluster was closed")
         resources = self._resources
         if not resources.session or resources.session.pid != os.getpid():
-            with resources.lock:
+            with resources.lock.get():
                 if not resources.session or resources.session.pid != os.getpid():
                     resources.session = _open_session(self.address, new=bool(resources.end))
         return resources.session
@@ -151,7 +153,7 @@ class LocalCluster(Cluster):
 
         checked = _checked_options(options)
         if workers is None:
-            workers = len(checked.worker_slots) or len(os.sched_getaffinity(0))
+            workers = len(checked.worker_slots) or usable_cpus(shared=False)
         workers = _arguments.integer("workers", workers, most=MAX_WORKERS)
         super().__init__(*local.start(checked))
         self._start_workers(workers)

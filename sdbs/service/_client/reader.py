@@ -9,7 +9,9 @@ from collections.abc import Callable, Generator
 from functools import partial
 from typing import Any, NamedTuple
 
-from sdbs import _arguments, _core
+import xxhash
+
+from sdbs import _arguments, _core, _nesting
 from sdbs._fingerprint.fingerprint import Fingerprint
 from sdbs._graph import Graph, bind, subgraph
 from sdbs._ops.distribute import Distribute, DistributeOptions
@@ -73,12 +75,17 @@ def distribute_stage(
     broadcast: bool = False,
     target: str = "any",
     make_reader: "Callable[[DistributeOptions], Reader] | None" = None,
+    key: str | int | None = None,
 ) -> Distribute:
     """Check the arguments, and that `graph` can be divided as they say."""
     _arguments.choice("policy", policy, ("dynamic", *POLICIES))
     _arguments.choice("target", target, ("any", "local"))
     sharing = _sharing(job, consumers, consumer, bool(broadcast))
     cluster = _checked_cluster(cluster, job)
+    if not isinstance(key, str | int | None):
+        raise TypeError(f'key must be a name such as "v2", or a number, not {reprlib.repr(key)}')
+    if key is not None and job is None:
+        raise ValueError('key= lets the clients of a job agree: pass one too, as in job="train"')
     if any(isinstance(stage, Distribute) for stage in graph):
         raise ValueError("this dataset is already distributed: keep only the last distribute()")
 
@@ -92,7 +99,9 @@ def distribute_stage(
     ordered = policy == "dynamic" and sharing != Sharing.DIVIDED and plan_of(len(graph) - 1).indexed
     if consumers is not None and consumer is not None:
         consumers, consumer = int(consumers), int(consumer)
-    options = DistributeOptions(cluster, policy, job, consumers, consumer, bool(broadcast), target)
+    options = DistributeOptions(
+        cluster, policy, job, consumers, consumer, bool(broadcast), target, key
+    )
     shown = [cluster.address if isinstance(cluster, Cluster) else str(cluster)]
     shown += [f"policy={policy!r}"] * (policy != "dynamic") + [f"job={job!r}"] * bool(job)
     return Distribute(options, ordered, make_reader or Reader, ", ".join(shown))
@@ -125,9 +134,14 @@ def _signature(graph: Graph, length: int) -> list[Any]:
     ]
 
 
-def _name_of(graph: Graph, job: str | None) -> str:
+def _name_of(graph: Graph, job: str | None, key: str | int | None) -> str:
     """The same in each client of a job, if their graphs give the same elements."""
-    return secrets.token_hex(8) if job is None else f"{job}/{Fingerprint(graph).digits}"
+    if job is None:
+        return secrets.token_hex(8)
+    if key is None:
+        return f"{job}/{Fingerprint(graph).digits}"
+    outline = [(stage.op, stage.order_fields()) for stage in graph]
+    return f"{job}/{xxhash.xxh3_128_hexdigest(ascii((key, outline)).encode())}"
 
 
 class Reader:
@@ -140,6 +154,7 @@ class Reader:
         self._lock = threading.Lock()
         self._cluster = options.cluster
         self._session: Session | None = None
+        self._repetitions: tuple[int, dict[int, int]] = -1, {}  # an epoch, and its keys' order
 
     def _open_session(self) -> Session:
         if not isinstance(self._cluster, Cluster):
@@ -149,6 +164,13 @@ class Reader:
             self._session = session
             weakref.finalize(self, session.tell, "forget", session.id, self._id).atexit = False
         return session
+
+    def _inner_epoch(self, asked: PassRequest) -> int:
+        """A later `repeat` asks for one epoch many times, each with another key."""
+        if self._repetitions[0] != asked.epoch:
+            self._repetitions = asked.epoch, {}
+        keys = self._repetitions[1]
+        return _nesting.inner_epoch(asked.epoch, keys.setdefault(asked.epoch_key, len(keys)))
 
     def rows(self, graph: Graph, *asked: int) -> Generator[Any, None, None]:
         """Lists of elements and of their origins. Empty ones let the engine see a close.
@@ -162,7 +184,7 @@ class Reader:
 
     def join(self, graph: Graph, asked: PassRequest, *, alone: bool = False) -> Reading:
         """Begin to read one epoch."""
-        _, policy, job, consumers, consumer, broadcast, target = self._options
+        _, policy, job, consumers, consumer, broadcast, target, key = self._options
         sharing = _sharing(job, consumers, consumer, broadcast)
         whole, splits, stop = cuts.runs_whole(graph, policy), None, None
         if policy == "dynamic" and bind(graph, running=False).indexed:
@@ -177,7 +199,7 @@ class Reader:
             if not known or known.signature != signature:
                 packed = pack()
                 known = _Registered(
-                    graph, signature, _name_of(graph, job), RowCodec(packed.classes)
+                    graph, signature, _name_of(graph, job, key), RowCodec(packed.classes)
                 )
             request = Request(
                 session=session.id,
@@ -193,6 +215,7 @@ class Reader:
                 stop=stop,
                 split_size=int(stop is None or splits is not None),
                 alone=alone,
+                inner_epoch=self._inner_epoch(asked),
             )
             self.registered = known
             return Reading(session, request, known.codec, splits, lambda: (packed or pack()).parts)

@@ -15,6 +15,7 @@ from typing import NamedTuple
 from sdbs import _arguments, _core
 from sdbs._errors import ShardError
 from sdbs._graph import Graph, describe, input_indices, subgraph_start
+from sdbs._nesting import Nest
 from sdbs._ops.concatenate import Concatenate
 from sdbs._ops.from_generator import FromGenerator
 from sdbs._ops.skip import Skip
@@ -130,7 +131,13 @@ class Splits:
                 narrowed += nothing
             elif (positions := taken[cut.index]) is not None:
                 narrowed += describe((Skip(positions.start), Take(len(positions))), running=False)
-        return (*narrowed, *self._descriptions[done:])
+        return tuple(map(_afresh, (*narrowed, *self._descriptions[done:])))
+
+
+def _afresh(description: Description) -> Description:
+    """What a split yields must not depend on which others its worker has run."""
+    nest = description.get("function")
+    return {**description, "function": nest.afresh()} if isinstance(nest, Nest) else description
 
 
 def name_positions(start: int, stop: int) -> str:

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import functools
 import io
 import marshal
 import os
@@ -15,6 +16,7 @@ import cloudpickle
 import numpy as np
 
 from sdbs import _core
+from sdbs._batching.decorator import BatchedFunction
 from sdbs._cache import values
 from sdbs._fingerprint import contents
 from sdbs._graph import Graph
@@ -45,6 +47,43 @@ def _as_tensor(array: Any) -> Any:
     return values.as_tensor(np.require(array, requirements="W"))
 
 
+def _memoised(function: Any, maxsize: int | None, typed: bool) -> Any:
+    return functools.lru_cache(maxsize, typed)(function)
+
+
+def _cached_property(function: Any, name: str | None) -> Any:
+    made = functools.cached_property(function)
+    made.attrname = name
+    return made
+
+
+def _is_importable(wrapper: Any) -> bool:
+    """Whether a worker finds it by its name, which is all that its own pickle would hold."""
+    module = str(getattr(wrapper, "__module__", None))
+    if module in ("__main__", "__mp_main__") or user_modules.was_loaded_by_path(module):
+        return False
+    found: Any = sys.modules.get(module)
+    is_file = (
+        hasattr(found, "__file__") and module not in cloudpickle.list_registry_pickle_by_value()
+    )
+    for part in getattr(wrapper, "__qualname__", "").split("."):
+        found = getattr(found, "__dict__", {}).get(part)
+    return is_file and found is wrapper
+
+
+def _reduce_wrapper(thing: Any) -> Any:
+    """A decorated function of a script travels as the function, and is decorated again."""
+    if type(thing) is functools.cached_property:  # which holds a lock, before Python 3.12
+        return _cached_property, (thing.func, thing.attrname)
+    if type(thing) is functools._lru_cache_wrapper and not _is_importable(thing):
+        size = thing.cache_parameters()
+        return _memoised, (thing.__wrapped__, size["maxsize"], size["typed"])
+    if type(thing) is BatchedFunction and not _is_importable(thing):
+        # A scheduler belongs to its process, so a worker's copy starts one of its own.
+        return BatchedFunction, (thing._fn, thing._options, None)
+    return None
+
+
 class _GraphPickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Leaves large arrays out of the pickle, so that all workers can use one copy."""
 
@@ -69,6 +108,8 @@ class _GraphPickler(cloudpickle.Pickler):  # type: ignore[misc]
             return marshal.loads, (marshal.dumps(thing),)
         if type(thing) in (np.ndarray, np.memmap):
             return self._reduce_array(thing)
+        if wrapper := _reduce_wrapper(thing):
+            return wrapper
         array = values.as_array(thing)
         if array is not None and array.nbytes >= _SHARED_BYTES and not vars(thing):
             return _as_tensor, (array,)

@@ -63,6 +63,7 @@ class _Client:
 class Dispatcher:
     def __init__(self, transport: Transport, options: Options) -> None:
         self._options = options
+        self._sees_exits = transport.sees_exits
         self._state = _core.DispatcherState(
             worker_timeout=nanoseconds(options.worker_timeout),
             client_timeout=nanoseconds(options.client_timeout),
@@ -80,6 +81,7 @@ class Dispatcher:
         self._jobs = Jobs(self._state, self._supervisor, len(options.worker_slots))
         self._clients: dict[int, _Client] = {}
         self._last_heartbeats: dict[str, float] = {}  # by session
+        self._pulses: dict[str, float] = {}  # the same, without those that it was spared
         self._now = 0.0
         self._wake = threading.Event()
         self._fault: Exception | None = None
@@ -105,17 +107,40 @@ class Dispatcher:
     @_locked
     def _tick(self, elapsed: float) -> None:
         self._now += elapsed
+        if self._sees_exits:
+            self._wait_for_paused_sessions()
         self._state.tick(nanoseconds(self._now))
         self._handle_events()
         self._supervisor.launch_due(self._now)
         for session, latest in list(self._last_heartbeats.items()):
             if self._now - latest > self._options.client_timeout:
                 del self._last_heartbeats[session]
+                self._pulses.pop(session, None)
                 self._jobs.forget(session)
         for worker in self._supervisor.workers:
             if worker.drops and worker.link:
                 worker.link.tell("drop", worker.drops)
                 worker.drops = []
+
+    def _wait_for_paused_sessions(self) -> None:
+        """One that is silent but has not exited is paused, as by Ctrl-Z or a debugger.
+
+        Its time runs out only while it holds up another client of its job that is running.
+        """
+        recently = self._now - 2 * self._options.beat
+        running = {session for session, latest in self._pulses.items() if latest >= recently}
+        for session in self._pulses.keys() - running:
+            if running.isdisjoint(self._jobs.sessions_beside(session)):
+                self._renew(session)
+
+    def _renew(self, session: str) -> None:
+        self._last_heartbeats[session] = self._now
+        reading = set()
+        for client_id, client in self._clients.items():
+            if client.request.session == session:
+                self._state.client_beat(client_id)
+                reading.add(client.request.reader)
+        self._jobs.renew_reservations(session, reading)
 
     def _when_done(self, reply: Reply, callback: Callable[[Reply], None]) -> None:
         reply.add_done_callback(lambda _: self._defer(functools.partial(callback, reply)))
@@ -221,16 +246,12 @@ class Dispatcher:
 
     @_locked
     def on_session_beat(self, session: str) -> None:
-        self._last_heartbeats[session] = self._now
-        reading = set()
-        for client_id, client in self._clients.items():
-            if client.request.session == session:
-                self._state.client_beat(client_id)
-                reading.add(client.request.reader)
-        self._jobs.renew_reservations(session, reading)
+        self._pulses[session] = self._now
+        self._renew(session)
 
     @_locked
     def on_session_beat_ended(self, session: str) -> None:
+        self._pulses.pop(session, None)
         for client_id, client in list(self._clients.items()):
             if client.request.session == session:
                 self.on_leave(client_id)

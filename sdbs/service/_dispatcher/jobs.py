@@ -67,7 +67,17 @@ class Jobs:
             differing = [each for each in job.describe().items() if each not in ours.items()]
             field, theirs = differing[-1]
             other = "another graph" if field == "dataset" else f"{field}={theirs!r}"
-            raise ValueError(f"job {job.name!r} already runs with {other}: use another name")
+            cure = "use another name"
+            if field == "dataset":
+                cure += (
+                    ", or if the graphs do give the same elements, pass one key= to distribute()"
+                )
+            raise ValueError(f"job {job.name!r} already runs with {other}: {cure}")
+
+    def sessions_beside(self, session: str) -> set[str]:
+        """Those that read a job together with this one, and itself."""
+        groups = ({each.session for each in job.members.values()} for job in self.jobs.values())
+        return {session}.union(*(group for group in groups if session in group))
 
     def join(self, request: Request) -> tuple[Iteration, int] | None:
         """The iteration and the new client; None if the epoch is over."""
@@ -136,7 +146,7 @@ class Jobs:
         dataset = terms.dataset, self.datasets[terms.dataset], terms.policy
         keys = request.epoch_key, request.random_before
         seed = None if request.alone else secrets.randbits(63)
-        setup = Setup(*dataset, *keys, len(owners), terms.consumers, seed)
+        setup = Setup(*dataset, *keys, len(owners), terms.consumers, seed, request.inner_epoch)
         iteration = Iteration(step, job, key, setup)
         job.iterations[key] = self.iterations[step] = iteration
         if terms.sharing is Sharing.COORDINATED:

@@ -94,6 +94,7 @@ class LocalTransport:
     piece_seconds = 0.05
     piece_bytes = 4 << 20
     shares_files = True
+    sees_exits = True
     host = machine = "localhost"
 
     connect = _Link

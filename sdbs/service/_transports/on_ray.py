@@ -229,6 +229,7 @@ class RayTransport:
     piece_seconds = 0.1
     piece_bytes = 16 << 20
     shares_files = False
+    sees_exits = False
 
     connect = _Link
 

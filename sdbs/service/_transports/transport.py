@@ -62,6 +62,7 @@ class Transport(Protocol):
     piece_seconds: float  # long enough that a piece's messages cost little beside its work
     piece_bytes: int
     shares_files: bool  # whether a path means the same to a client and its workers
+    sees_exits: bool  # whether a pulse's `_ended` always follows its process's end
     host: str
     machine: str
 

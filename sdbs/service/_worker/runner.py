@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xxhash
 
-from sdbs import _core
+from sdbs import _core, _nesting
 from sdbs._errors import AbortedError, ServiceError
 from sdbs._graph import Graph, bind, describe, most_threads
 from sdbs._sharding import rewrite
@@ -150,7 +150,8 @@ class Runner:
             return _read(self._run(elements), order.size + 1, order.mark)
         if order.start in self._ended:
             return Made([], [], order.mark, None)
-        stream = self._streams.pop(order.start, None) or self._open(order)
+        with _nesting.binding_for(self._setup.inner_epoch):
+            stream = self._streams.pop(order.start, None) or self._open(order)
         self._run(stream.elements)
         made = stream.make(order)
         if len(made.elements) == order.size:
