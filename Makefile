@@ -80,7 +80,8 @@ SOAK_EXITS ?= 1000
 soak: $(call needs,test)
 	$(PY) tests/soak.py $(SOAK_SECONDS) $(SOAK_EXITS)
 
-# The tests on the oldest and the newest Python and NumPy, and without the GIL. Needs micromamba.
+# The tests on the oldest Python with every package at its declared floor, on the newest, and without
+# the GIL. Needs micromamba.
 # Where warnings are per context, as without the GIL, pytest would miss those of other threads.
 MATRIX_oldest := python=3.10
 MATRIX_newest := python
@@ -92,7 +93,7 @@ matrix-%:
 	test -d build/matrix/$* || micromamba create --quiet --yes --prefix $(CURDIR)/build/matrix/$* \
 	  --channel conda-forge $(MATRIX_$*) pip
 	build/matrix/$*/bin/python -m pip install --quiet --editable '.[test]' \
-	  $(if $(filter oldest,$*),'numpy==1.26.*')
+	  $(if $(filter oldest,$*),$$(build/matrix/$*/bin/python tests/floors.py))
 	PYTHON_CONTEXT_AWARE_WARNINGS=0 build/matrix/$*/bin/python -m pytest $(ARGS)
 
 # The core's C tests, once under each sanitizer.

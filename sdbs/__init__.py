@@ -32,6 +32,7 @@ from sdbs._sequences.sources import from_tokens, mix
 from sdbs._sources import (
     concatenate,
     from_arrays,
+    from_cache,
     from_files,
     from_generator,
     from_sequence,
@@ -80,6 +81,7 @@ __all__ = [
     "connect",
     "cu_seqlens",
     "from_arrays",
+    "from_cache",
     "from_files",
     "from_generator",
     "from_image_folder",

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from sdbs import _arguments, _pitfalls
+from sdbs import _arguments, _nesting, _pitfalls
 from sdbs._cache.stats import CacheStats
 from sdbs._display import Table
 from sdbs._errors import ShardError
@@ -54,7 +54,9 @@ from sdbs._ops.stage import Stage
 from sdbs._ops.take import Take
 from sdbs._ops.unbatch import Unbatch
 from sdbs._ops.with_valid import WithValid, refuse_after_with_valid, with_fillers_marked
+from sdbs._process_local import ProcessLocal
 from sdbs._running.loader import Loader, length_of
+from sdbs._running.lookups import Lookups
 from sdbs._sharding import POLICIES, first_epoch, resolve
 from sdbs._storage import Options
 
@@ -108,6 +110,7 @@ class Dataset:
         check_size(graph)
         self._graph = graph
         self._default_loader: Loader | None = None
+        self._lookups = ProcessLocal(Lookups)
         # Binding refuses what is too long or cannot be sharded, here rather than in the first pass.
         plan = bind(resolve(graph, discover=False).graph, running=False)
         self._indexed, self._endless = plan.indexed, plan.endless
@@ -123,7 +126,8 @@ class Dataset:
     def map(self, fn: Callable[[Any], Any], *, threads: int | None = None) -> "Dataset":
         """Replace each element by `fn(element)`, in parallel and in order.
 
-        At most `threads` calls run at once: pass 1 for a function that is not thread-safe.
+        At most `threads` calls run at once: pass 1 for a function that is not thread-safe. That is
+        the default where `fn` is seen to reach an open file, a fast tokenizer or the like.
         """
         _arguments.function("fn", fn)
         return self._then(Map(fn, _arguments.thread_count(threads)))
@@ -471,6 +475,7 @@ class Dataset:
         consumer: int | None = None,
         broadcast: bool = False,
         target: Literal["any", "local"] = "any",
+        key: str | int | None = None,
     ) -> "Dataset":
         """Run everything so far on a cluster's workers, or on so many processes of its own.
 
@@ -480,12 +485,13 @@ class Dataset:
 
         Processes that name the same `job` divide each epoch's elements; or get them in step, as
         `consumer` i of `consumers` n; or all get all, with `broadcast`. With `target="local"` only
-        workers on this machine take part.
+        workers on this machine take part. The clients of a job must have equal fingerprints, or
+        the same `key`, which then stands for their functions and data.
         """
         from sdbs.service._client.reader import distribute_stage
 
         how = policy, job, consumers, consumer, broadcast, target
-        return self._then(distribute_stage(self._graph, cluster, *how))
+        return self._then(distribute_stage(self._graph, cluster, *how, key=key))
 
     def loader(
         self, *, threads: int | None = None, prefetch: int | None = None, progress: bool = False
@@ -499,6 +505,10 @@ class Dataset:
         return Loader(self, threads=threads, prefetch=prefetch, progress=progress)
 
     def __iter__(self) -> Iterator[Any]:
+        if (epoch := _nesting.epoch_for(self)) is not None:
+            nested = Loader(self)
+            nested.set_epoch(epoch)
+            return iter(nested)
         if self._default_loader is None or self._default_loader._process != os.getpid():
             self._default_loader = Loader(self)
         return iter(self._default_loader)
@@ -530,11 +540,7 @@ class Dataset:
         if isinstance(index, slice):
             raise TypeError(f"a dataset cannot be sliced with {index}: use skip() and take()")
         index = _arguments.integer("an index", index, least=-math.inf, most=math.inf)
-        plan = bind(resolve(self._graph).graph, running=True)
-        length = plan.length
-        if length is not None and not -length <= index < length:
-            raise IndexError(f"index {index} is out of range for a dataset of {length} elements")
-        return plan.element(index + (length or 0) if index < 0 else index)
+        return self._lookups.get().element(self._graph, index)
 
     @property
     def stages(self) -> list[Stage]:

@@ -9,13 +9,15 @@ _LINE_WIDTH = 100
 _WIDEST_CELL = 60
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     """Users' text must not move a terminal's cursor, or break a row."""
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def html_text(text: str) -> str:
-    return escape(_printable(text))
+    return escape(printable(text))
 
 
 def _cut(text: str) -> str:
@@ -34,9 +36,9 @@ class Table:
     labels: int = 1
 
     def text(self) -> str:
-        lines = [_printable(self.title + (self.summary and f": {self.summary}"))]
+        lines = [printable(self.title + (self.summary and f": {self.summary}"))]
         rows = [self.header, *self.rows] if self.header and self.rows else self.rows
-        cells = [[_cut(_printable(cell)) for cell in row] for row in rows]
+        cells = [[_cut(printable(cell)) for cell in row] for row in rows]
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
         for row in cells:
             padded = (
@@ -44,7 +46,7 @@ class Table:
                 for i, cell in enumerate(row)
             )
             lines.append(("  " + "  ".join(padded)).rstrip())
-        return "\n".join(lines + textwrap.wrap(_printable(self.note), _LINE_WIDTH))
+        return "\n".join(lines + textwrap.wrap(printable(self.note), _LINE_WIDTH))
 
     def _html_row(self, tag: str, row: Sequence[str]) -> str:
         cells = (

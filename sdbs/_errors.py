@@ -1,8 +1,14 @@
 """The failures that are sdbs's own. Bad arguments raise ValueError or TypeError instead."""
 
+from sdbs._display import printable
+
 
 class Error(Exception):
     """The base of every failure that sdbs itself reports."""
+
+    def __str__(self) -> str:
+        """Messages hold the names of users' files, which must not steer a terminal."""
+        return "\n".join(map(printable, super().__str__().split("\n")))
 
 
 class QueueFullError(Error):

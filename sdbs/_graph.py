@@ -5,7 +5,6 @@ and all that feeds it, is a slice that ends with the stage.
 """
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 from sdbs import _core
@@ -84,9 +83,10 @@ class Links:
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
+        # Not a cached_property, whose lock a forked child could inherit while it is held.
+        self._readers: dict[int, int] | None = None
 
-    @cached_property
-    def _readers(self) -> dict[int, int]:
+    def _find_readers(self) -> dict[int, int]:
         readers = {}
         unread: list[int] = []
         for index, stage in enumerate(self.graph):
@@ -97,6 +97,8 @@ class Links:
 
     def later(self, index: int) -> Iterator[int]:
         """The stages that the elements of `graph[index]` go on to, nearest first."""
+        if self._readers is None:
+            self._readers = self._find_readers()
         while index in self._readers:
             index = self._readers[index]
             yield index
@@ -147,6 +149,11 @@ def reordered_by(graph: Graph) -> Stage | None:
 def disordered_by(graph: Graph) -> Stage | None:
     """A stage whose order depends on timing, if there is one."""
     return next((stage for stage in graph if not stage.has_fixed_order), None)
+
+
+def needs_this_thread(graph: Graph) -> bool:
+    """Whether a graph that was just bound has a function that no other thread could call."""
+    return any(stage.guard and stage.guard.needs_this_thread for stage in graph)
 
 
 def most_threads(graph: Graph) -> int:

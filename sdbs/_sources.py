@@ -12,6 +12,7 @@ from sdbs._dataset import Dataset, check_dataset
 from sdbs._graph import joined
 from sdbs._ops.concatenate import Concatenate
 from sdbs._ops.from_arrays import FromArrays
+from sdbs._ops.from_cache import from_cache_stage
 from sdbs._ops.from_files import FromFiles
 from sdbs._ops.from_generator import FromGenerator
 from sdbs._ops.from_sequence import FromSequence
@@ -44,7 +45,8 @@ def from_arrays(arrays: Any, *, fill: Any = None) -> Dataset:
 def from_sequence(obj: Any, *, threads: int | None = None) -> Dataset:
     """`obj[0]`, `obj[1]`, ... of anything with `__len__` and `__getitem__`.
 
-    At most `threads` lookups run at once: pass 1 for an object that is not thread-safe.
+    At most `threads` lookups run at once: pass 1 for an object that is not thread-safe. That is the
+    default where `obj` is seen to hold an open file, a database connection or the like.
     """
     kind = type(obj).__name__
     if not (hasattr(obj, "__len__") and hasattr(obj, "__getitem__")):
@@ -69,6 +71,14 @@ def from_files(
     """
     options = Options(storage_options)
     return Dataset((FromFiles(tuple(_paths.expand(patterns, options)), options),))
+
+
+def from_cache(folder: str | os.PathLike[str]) -> Dataset:
+    """The rows of one complete stored cache, without the graph that made it.
+
+    `folder` is the cache's own, or the `path` that `cache` was given if that holds just one.
+    """
+    return Dataset((from_cache_stage(folder),))
 
 
 def from_generator(fn: Callable[[], Iterable[Any]]) -> Dataset:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from sdbs import _arguments
+from sdbs._display import printable
 
 _MOST_ROWS = 2**31 - 1
 
@@ -39,7 +40,7 @@ def batch_function(fn: Any) -> None:
 
 
 def function_name(fn: Callable[..., Any]) -> str:
-    return getattr(fn, "__qualname__", type(fn).__qualname__)
+    return printable(str(getattr(fn, "__qualname__", type(fn).__qualname__)))
 
 
 class QueueOptions(NamedTuple):

@@ -5,6 +5,7 @@ from typing import Any
 
 from sdbs._graph import Context
 from sdbs._ops.stage import Count, Description, SplitSize, Stage, Varies, function_name, no_files
+from sdbs._thread_safety.guard import Guard
 
 _FULL_BATCHES = 8  # in a split, for the short one at its end
 
@@ -26,6 +27,7 @@ class Batch(Stage):
         self.pad = pad
         self.collate = collate
         self.calls_python = collate is not None
+        self.guard = None if collate is None else Guard(collate)
 
     @property
     def params(self) -> dict[str, Any]:
@@ -64,7 +66,7 @@ class Batch(Stage):
             "size": self.size,
             "drop_remainder": self.drop_remainder,
             "pad": self.pad,
-            "collate": self.collate,
+            "collate": self.guard and self.guard.function(context.running).function,
         }
 
     @property

@@ -11,10 +11,12 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
+from sdbs._display import printable
 from sdbs._storage import DEFAULT, Options
 
 if TYPE_CHECKING:
     from sdbs._graph import Context, Graph
+    from sdbs._thread_safety.guard import Guard
 
 Description: TypeAlias = dict[str, Any]
 
@@ -138,6 +140,8 @@ class Stage(abc.ABC):
 
     threads: int | None = None
     """The `threads=` that the user gave it. A loader starts at least so many."""
+    guard: "Guard | None" = None
+    """Makes the calls of the user's function take turns, where threads would harm it."""
     rows_per_element: int = 1
     """See `keeps_position`."""
     only_chooses: bool = False
@@ -167,8 +171,7 @@ class Stage(abc.ABC):
 
     @property
     def name(self) -> str:
-        text = f"{self.op}({self.arguments()})"
-        return text.encode(errors="backslashreplace").decode().replace("\0", "")
+        return printable(f"{self.op}({self.arguments()})")
 
     def __repr__(self) -> str:
         return self.name

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+from sdbs._display import printable
 from sdbs._errors import ShardError
 from sdbs._graph import Graph, Links, bind, subgraph, subgraph_start
 from sdbs._images import advice as pictures
@@ -176,6 +177,8 @@ def _how_to_overlap(evidence: Evidence, index: int) -> str | None:
         return "it is called in order, so move its slow part to a map() before it"
     if (limit := stage.threads) and limit < evidence.threads:
         return f"threads={limit} holds it back, so raise that if it is thread-safe"
+    if stage.runs_in_parallel and stage.guard and stage.guard.reason:
+        return "its calls take turns, so give each thread its own of what they share"
     return None
 
 
@@ -293,6 +296,20 @@ _RULES: tuple[Callable[[Evidence, int], str | None], ...] = (
     _loading_pictures,
     _repeated_work,
 )
+
+
+def turn_taking(graph: Graph) -> str:
+    """A sentence to add if some stage's calls take turns unasked, and otherwise nothing."""
+    for index, stage in enumerate(graph):
+        if stage.runs_in_parallel and stage.guard and (reason := stage.guard.reason):
+            if any(isinstance(graph[at], Distribute) for at in Links(graph).later(index)):
+                continue
+            return (
+                f" {stage} runs one call at a time, since it reaches {printable(reason)}: pass "
+                "threads= if that is safe to share, or add .distribute(n) for n processes that "
+                "each open their own."
+            )
+    return ""
 
 
 def reassure(evidence: Evidence) -> str:

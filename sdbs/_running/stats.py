@@ -10,7 +10,7 @@ from sdbs._failures import ErrorStats
 from sdbs._graph import MOST_SHOWN, Graph
 from sdbs._ops.file_source import bytes_read_per_byte
 from sdbs._ops.ignore_errors import ignored_in
-from sdbs._running.advice import Evidence, advise, reassure
+from sdbs._running.advice import Evidence, advise, reassure, turn_taking
 from sdbs._sharding import Share
 
 # Below this share of the pass, the consumer hardly waited.
@@ -141,6 +141,6 @@ def measure(
     )
     tallies = bytes_read_per_byte(graph), ignored_in(plan)
     if waited <= _NOTABLE_WAIT * seconds:
-        return LoaderStats(*measured, None, reassure(evidence), *tallies)
+        return LoaderStats(*measured, None, reassure(evidence) + turn_taking(graph), *tallies)
     culprit, advice = advise(evidence)
-    return LoaderStats(*measured, stages[culprit], advice, *tallies)
+    return LoaderStats(*measured, stages[culprit], advice + turn_taking(graph), *tallies)

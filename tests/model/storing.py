@@ -1,8 +1,11 @@
 """Operations that change where elements come from, and not what they are."""
 
+import sdbs
 from model.registry import count, is_indexed, is_scalar, operation
+from model.sources import numbers, scratch_file, source
 from sdbs._ops.cache import Cache
 from sdbs._ops.distribute import Distribute
+from sdbs._ops.from_cache import FromCache
 
 
 def _may_differ(node):
@@ -31,3 +34,12 @@ def _cache(at):
 )
 def _distribute(at, workers):
     return at.rows()
+
+
+def _stored(length):
+    folder = scratch_file("empty", b"").with_name(f"cache of {length}")
+    list(sdbs.range(length).cache(folder))
+    return sdbs.from_cache(folder)
+
+
+source("from_cache", FromCache, _stored, common=False)(numbers)

@@ -109,6 +109,13 @@ static void refill(pass_object *self) {
     self->end = sdbs_pass_next(self->pass, &self->in_hand, &self->error);
     sdbs_host_enter();
     self->waited += sdbs_now() - start;
+    /* A signal from the end of the wait must be handled before an element counts as delivered. */
+    if (self->in_hand.count && PyErr_CheckSignals()) {
+        sdbs_error interrupt = {0};
+        sdbs_catch(&interrupt);
+        self->end = sdbs_error_move(&self->error, &interrupt);
+        sdbs_block_truncate(&self->in_hand, 0);
+    }
 }
 
 /* NULL, with `error` saying why unless this is the end. */
