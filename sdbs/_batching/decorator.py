@@ -8,10 +8,18 @@ import sys
 import threading
 import types
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, overload
 
-from sdbs._batching.options import QueueOptions, batch_function, function_name, queue_options
+from sdbs._batching.options import (
+    Functions,
+    Ordering,
+    QueueOptions,
+    batch_functions,
+    function_name,
+    ordering,
+    queue_options,
+)
 from sdbs._batching.queue import Queue
 from sdbs._batching.scheduler import Scheduler
 
@@ -32,18 +40,18 @@ class BatchedFunction(Queue):
     _core: Any = _StartOnUse()
 
     def __init__(
-        self, fn: Callable[..., Any], options: QueueOptions, scheduler: Scheduler | None
+        self, fn: Functions, options: QueueOptions, order: Ordering, scheduler: Scheduler | None
     ) -> None:
-        super().__init__(fn, options)
+        super().__init__(fn, options, order)
         self._shared_scheduler = scheduler
         self._method_of: type | None = None
-        functools.update_wrapper(self, fn, updated=())
+        functools.update_wrapper(self, self._fn, updated=())
 
     def _start(self) -> Any:
-        scheduler = self._shared_scheduler or Scheduler(threads=1)
+        scheduler = self._shared_scheduler or Scheduler(threads=len(self._replicas) or 1)
         _started.add(self)
         # Of threads that race here one wins, and the others' schedulers never start a thread.
-        return vars(self).setdefault("_core", scheduler._attach(self._fn, self._options))
+        return vars(self).setdefault("_core", scheduler._attach(self))
 
     def close(self) -> None:
         super().close()
@@ -51,28 +59,31 @@ class BatchedFunction(Queue):
             self._core.scheduler.close()
 
     def __set_name__(self, owner: type, name: str) -> None:
-        self._method_of = owner if _binds(self._fn) else None
+        self._method_of = owner if _binds(self._replicas or self._fn) else None
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
-        if instance is None or not _binds(self._fn):
+        if instance is None or not _binds(self._replicas or self._fn):
             return self if self._method_of is None else self._unbound(self._method_of)
         queues = _queues_of(instance, self._fn)
         key = id(self)
         if key not in queues:
             method = types.MethodType(self._fn, instance)
-            queues.setdefault(key, BatchedFunction(method, self._options, self._shared_scheduler))
+            queue = BatchedFunction(method, self._options, self._ordering, self._shared_scheduler)
+            queues.setdefault(key, queue)
         return queues[key]
 
     def _unbound(self, owner: type) -> Callable[..., Any]:
         @functools.wraps(self._fn)
-        def method(instance: object, *args: Any, timeout: float | None = None) -> Any:
+        def method(
+            instance: object, *args: Any, timeout: float | None = None, priority: int = 0
+        ) -> Any:
             if not isinstance(instance, owner):
                 raise TypeError(
                     f"{function_name(self._fn)} is a method of {owner.__name__}, so its first "
                     f"argument must be such an object, not {reprlib.repr(instance)}: for a plain "
                     "function in a class, write staticmethod(sdbs.batched(fn))"
                 )
-            return self.__get__(instance)(*args, timeout=timeout)
+            return self.__get__(instance)(*args, timeout=timeout, priority=priority)
 
         return method
 
@@ -86,16 +97,21 @@ class BatchedFunction(Queue):
         import cloudpickle
 
         # Plain pickle would look `fn` up by its name, and find this object there.
-        return _unpickle, (cloudpickle.dumps(self._fn), self._options)
+        arguments = cloudpickle.dumps(self._replicas or self._fn), self._options
+        if self._ordering == Ordering():
+            return _unpickle, arguments
+        return _unpickle, (*arguments, cloudpickle.dumps(self._ordering))
 
 
-def _binds(fn: Callable[..., Any]) -> bool:
+def _binds(fn: Functions) -> bool:
     """Whether `fn` itself, as an attribute of a class, would be given the object."""
     return hasattr(type(fn), "__get__") and not isinstance(fn, types.MethodType | staticmethod)
 
 
-def _unpickle(fn: bytes, options: QueueOptions) -> BatchedFunction:
-    return BatchedFunction(pickle.loads(fn), options, None)
+def _unpickle(fn: bytes, options: QueueOptions, order: bytes | None = None) -> BatchedFunction:
+    return BatchedFunction(
+        pickle.loads(fn), options, pickle.loads(order) if order else Ordering(), None
+    )
 
 
 class _MethodQueues(dict[int, BatchedFunction]):
@@ -143,7 +159,7 @@ os.register_at_fork(after_in_child=_start_afresh)
 
 @overload
 def batched(
-    fn: Callable[..., Any],
+    fn: Callable[..., Any] | Sequence[Callable[..., Any]],
     *,
     max_batch_size: int = 32,
     max_enqueued_batches: int = 10,
@@ -152,6 +168,9 @@ def batched(
     batch_sizes: Iterable[int] | None = None,
     split: bool = False,
     isolate_errors: bool = False,
+    max_tokens: int | None = None,
+    length: Callable[..., int] | None = None,
+    priority: int = 0,
     scheduler: Scheduler | None = None,
 ) -> Queue: ...
 
@@ -166,12 +185,15 @@ def batched(
     batch_sizes: Iterable[int] | None = None,
     split: bool = False,
     isolate_errors: bool = False,
+    max_tokens: int | None = None,
+    length: Callable[..., int] | None = None,
+    priority: int = 0,
     scheduler: Scheduler | None = None,
 ) -> Callable[[Callable[..., Any]], Queue]: ...
 
 
 def batched(
-    fn: Callable[..., Any] | None = None,
+    fn: Callable[..., Any] | Sequence[Callable[..., Any]] | None = None,
     *,
     max_batch_size: int = 32,
     max_enqueued_batches: int = 10,
@@ -180,6 +202,9 @@ def batched(
     batch_sizes: Iterable[int] | None = None,
     split: bool = False,
     isolate_errors: bool = False,
+    max_tokens: int | None = None,
+    length: Callable[..., int] | None = None,
+    priority: int = 0,
     scheduler: Scheduler | None = None,
 ) -> Queue | Callable[[Callable[..., Any]], Queue]:
     """Turn a function of batches into a `Queue` that is called with single examples.
@@ -187,15 +212,18 @@ def batched(
     It works with or without arguments, and on methods, where each object gets its own queue. The
     options are those of `Scheduler.add_queue`. Without `scheduler`, the queue starts one thread of
     its own at the first call, so the function never runs twice at once.
+
+    A list of functions is replicas, as one for each GPU. They share the queue, and each runs one
+    batch at a time.
     """
     options = queue_options(
         max_batch_size, max_enqueued_batches, max_wait, pad, batch_sizes, split, isolate_errors
     )
+    order = ordering(max_tokens, length, priority, pad)
     if not isinstance(scheduler, Scheduler | None):
         raise TypeError(f"scheduler must be an sdbs.Scheduler, not {reprlib.repr(scheduler)}")
 
-    def decorate(fn: Callable[..., Any]) -> Queue:
-        batch_function(fn)
-        return BatchedFunction(fn, options, scheduler)
+    def decorate(fn: Callable[..., Any] | Sequence[Callable[..., Any]]) -> Queue:
+        return BatchedFunction(batch_functions(fn), options, order, scheduler)
 
     return decorate if fn is None else decorate(fn)

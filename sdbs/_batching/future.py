@@ -43,3 +43,8 @@ class TaskFuture(Future[Any]):
             self._task.wait()
         elif timeout > 0:
             self._task.wait_elsewhere()
+
+    def announce_wait(self) -> None:
+        """For a caller that is about to wait for the task by other means."""
+        if self._task is not None:
+            self._task.wait_elsewhere()

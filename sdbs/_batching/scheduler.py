@@ -5,16 +5,15 @@ import math
 import reprlib
 import warnings
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
 from sdbs import _arguments, _core
 from sdbs._batching import options
-from sdbs._batching.queue import Queue, queue_stats
-from sdbs._batching.stats import SchedulerStats
+from sdbs._batching.queue import Queue
+from sdbs._batching.stats import Described, SchedulerStats, queue_stats
 from sdbs._machine import usable_cpus
-from sdbs._ops.stage import function_name
 
 _LEAST_DEFAULT_THREADS = 4
 _DEFAULT_IN_FLIGHT = 3
@@ -34,7 +33,7 @@ class Scheduler:
         average_over: How many batches go into each adjustment of the limit.
         full_batch_boost: The seconds of age that a full batch is worth. The oldest goes first.
         name: The prefix of the threads' names.
-        clock: Returns the seconds with which a new batch is stamped, for tests.
+        clock: Returns the seconds with which a new task is stamped, for tests.
     """
 
     def __init__(
@@ -70,13 +69,13 @@ class Scheduler:
             None if clock is None else _checked_clock(clock),
         )
         self._device = _core.Device(self._core)
-        # With each one's name and max_batch_size.
-        self._queues = weakref.WeakKeyDictionary[_core.Queue, tuple[str, int]]()
+        # With what their statistics say of them.
+        self._queues = weakref.WeakKeyDictionary[_core.Queue, Described]()
         _live.add(self._core)
 
     def add_queue(
         self,
-        fn: Callable[..., Any],
+        fn: Callable[..., Any] | Sequence[Callable[..., Any]],
         *,
         max_batch_size: int = 1000,
         max_enqueued_batches: int = 10,
@@ -85,13 +84,17 @@ class Scheduler:
         batch_sizes: Iterable[int] | None = None,
         split: bool = False,
         isolate_errors: bool = False,
+        max_tokens: int | None = None,
+        length: Callable[..., int] | None = None,
+        priority: int = 0,
     ) -> Queue:
         """Make a queue whose calls `fn` gets in batches, on this scheduler's threads.
 
         Args:
-            fn: Takes one batch per argument, and returns one row per example.
+            fn: Takes one batch per argument, and returns one row per example. A list of functions
+                is replicas, each of which runs one batch at a time, outside the in-flight limit.
             max_batch_size: The most rows in a batch.
-            max_enqueued_batches: How many batches may wait before callers must wait for room.
+            max_enqueued_batches: There is room for the rows of so many full batches to wait.
             max_wait: The seconds for which a batch that is not full waits for company.
             pad: Lets shapes of one rank share a batch: a value, or one per field. With several
                 arguments, a tuple has one entry for each.
@@ -100,19 +103,31 @@ class Scheduler:
             split: Whether a task over `max_batch_size` is split and rejoined, or refused.
             isolate_errors: Whether a batch that raises is retried in halves, so that only the
                 guilty tasks fail.
+            max_tokens: The most that a batch's rows times its longest length may be. Tasks of like
+                length then go together. It needs `pad` or `length`.
+            length: Takes a call's arguments, and returns that example's length. By default that is
+                the longest first axis among the padded fields.
+            priority: Added to each call's priority, when the scheduler chooses among its queues.
         """
-        options.batch_function(fn)
+        functions = options.batch_functions(fn)
         checked = options.queue_options(
             max_batch_size, max_enqueued_batches, max_wait, pad, batch_sizes, split, isolate_errors
         )
-        queue = Queue(fn, checked)
-        queue._core = self._attach(fn, checked)
+        queue = Queue(functions, checked, options.ordering(max_tokens, length, priority, pad))
+        queue._core = self._attach(queue)
         return queue
 
-    def _attach(self, fn: Callable[..., Any], checked: options.QueueOptions) -> _core.Queue:
-        queue = _core.Queue(self._core, fn, *checked)
-        self._queues[queue] = function_name(fn), checked.max_batch_size
-        return queue
+    def _attach(self, queue: Queue) -> _core.Queue:
+        functions = queue._replicas or (queue._fn,)
+        if len(functions) > (threads := self._core.stats()["threads"]):
+            raise ValueError(
+                f"{len(functions)} replicas need a thread each, and the scheduler has "
+                f"threads={threads}"
+            )
+        settings = *queue._options, *queue._ordering
+        attached = _core.Queue(self._core, functions, bool(queue._replicas), *settings)
+        self._queues[attached] = queue._described()
+        return attached
 
     @property
     def device(self) -> AbstractContextManager[None]:
@@ -132,7 +147,7 @@ class Scheduler:
     def stats(self) -> SchedulerStats:
         """The state of the feedback loop, and each queue's statistics."""
         queues = [reference() for reference in self._queues.keyrefs()]
-        each = tuple(queue_stats(queue, *self._queues[queue]) for queue in queues if queue)
+        each = tuple(queue_stats(queue, self._queues[queue]) for queue in queues if queue)
         return SchedulerStats(**self._core.stats(), queues=each)
 
     def close(self) -> None:

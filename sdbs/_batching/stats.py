@@ -1,9 +1,14 @@
 """What `Queue.stats` and `Scheduler.stats` return."""
 
-import itertools
 from dataclasses import astuple, dataclass
+from typing import NamedTuple
 
+from sdbs import _core
+from sdbs._batching.advice import Recent, advise
+from sdbs._batching.histogram import Histogram
 from sdbs._display import Displayed, Table, counted, duration
+
+_PERCENTS = (50, 90, 99, 100)
 
 
 @dataclass(frozen=True)
@@ -42,34 +47,18 @@ class QueueStats(Displayed):
     """Of each task, from its submission to its start."""
     run_seconds: Percentiles
     """Of each batch, with its wait for the device."""
-
-    @property
-    def advice(self) -> str:
-        """One sentence on what the figures mean."""
-        if lost := self.rejected + self.expired:
-            return (
-                f"{counted(lost, 'task')} found no room or ran out of time, so the load has "
-                "outrun the function: make it faster, or allow more max_enqueued_batches or time."
-            )
-        if not self.batches:
-            return "No batch has run."
-        if self.max_batch_size > 1 and self.mean_batch_size < 1.5:
-            return (
-                "Most calls run alone, so batching gains nothing: call from many threads or "
-                "coroutines, use map() or submit(), or give max_wait time to collect them."
-            )
-        full = self.batch_sizes.get(self.max_batch_size, 0) / self.batches
-        if self.wait_seconds.p50 <= 2 * self.run_seconds.p50:
-            return "The queue keeps up: most tasks wait no longer than two batches take to run."
-        if full > 0.5:
-            return (
-                f"{full:.0%} of the batches are full and tasks queue behind them: raise "
-                "max_batch_size if the function has room for more."
-            )
-        return (
-            "Tasks wait longer than batches run, though most batches have room: the time goes to "
-            "max_wait, or to batches of other shapes or other queues."
-        )
+    size_histogram: Histogram
+    """The rows of each batch."""
+    wait_histogram: Histogram
+    """The seconds that each task waited."""
+    run_histogram: Histogram
+    """The seconds that each batch ran."""
+    tokens: int
+    """The sum of the lengths of the rows that have run; 0 without `pad` or `length`."""
+    padded_tokens: int
+    """The same, with each row as long as the longest of its batch."""
+    advice: str
+    """One sentence on what the last 50 to 100 batches show."""
 
     def _table(self) -> Table:
         counts = {
@@ -82,25 +71,46 @@ class QueueStats(Displayed):
             "running": self.running_tasks,
         }
         tasks = ", ".join(f"{n:,} {word}" for word, n in counts.items() if n or word == "completed")
-        sizes = sorted(self.batch_sizes.items())
-
-        def size_at(share: float) -> str:
-            totals = itertools.accumulate(count for _, count in sizes)
-            reached = (
-                s
-                for (s, _), total in zip(sizes, totals, strict=True)
-                if total >= share * self.batches
-            )
-            return f"{next(reached, 0):,}"
-
+        sizes = (f"{self.size_histogram.percentile(percent):,.0f}" for percent in _PERCENTS)
         rows = [
-            (f"batch size, of {self.max_batch_size:,}", *map(size_at, (0.5, 0.9, 0.99, 1))),
+            (f"batch size, of {self.max_batch_size:,}", *sizes),
             ("a task's wait", *map(duration, astuple(self.wait_seconds))),
             ("a batch's run", *map(duration, astuple(self.run_seconds))),
         ]
         summary = f"{tasks}; {counted(self.batches, 'batch', 'batches')}"
         header = ("", "median", "90%", "99%", "most")
         return Table(f"Queue of {self.name}", summary, header, rows, self.advice)
+
+
+class Described(NamedTuple):
+    """What statistics say of a queue's settings. It keeps none of the user's objects alive."""
+
+    name: str
+    max_batch_size: int
+    by_length: bool
+
+
+def queue_stats(queue: _core.Queue, described: Described) -> QueueStats:
+    counts, (by_size, rows), *times, recent = queue.stats()
+    sizes = Histogram(dict(by_size), rows)
+    waits, runs = (
+        Histogram({nanoseconds / 1e9: count for nanoseconds, count in entries}, total / 1e9)
+        for entries, total in times
+    )
+    return QueueStats(
+        name=described.name,
+        max_batch_size=described.max_batch_size,
+        **counts,
+        batches=sizes.count,
+        mean_batch_size=sizes.mean,
+        batch_sizes=dict(by_size),
+        wait_seconds=Percentiles(*map(waits.percentile, _PERCENTS)),
+        run_seconds=Percentiles(*map(runs.percentile, _PERCENTS)),
+        size_histogram=sizes,
+        wait_histogram=waits,
+        run_histogram=runs,
+        advice=advise(Recent(*recent), described.max_batch_size, described.by_length),
+    )
 
 
 @dataclass(frozen=True, repr=False)

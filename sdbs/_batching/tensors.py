@@ -11,9 +11,9 @@ from sdbs._padding import padding_item
 
 
 def form_of(tensor: Any, padded: bool) -> Hashable:
-    """What the tensors of one batch have in common."""
+    """What the tensors of one batch have in common. The binding reads the first item."""
     shape = tensor.ndim if padded else tensor.shape
-    return tensor.dtype, tensor.device, tensor.layout, tensor.requires_grad, shape
+    return shape, tensor.dtype, tensor.device, tensor.layout, tensor.requires_grad
 
 
 def array_like(tensor: Any) -> NDArray[Any]:

@@ -34,9 +34,9 @@ def test_enqueued_tasks_and_capacity(held_queue):
     for size in (100, 100, 200, 700):
         queue.submit_many(np.zeros(size))
         states.append((queue.enqueued_tasks, queue.capacity))
-    assert states == [(0, 10000), (1, 9900), (2, 9800), (3, 9600), (4, 8300)]
+    assert states == [(0, 10000), (1, 9900), (2, 9800), (3, 9600), (4, 8900)]
     queue.submit("of another kind")
-    assert queue.capacity == 7999
+    assert queue.capacity == 8899
 
 
 def test_140_waiting_requests_form_one_batch(held_queue):
@@ -187,11 +187,60 @@ def test_max_wait_ends_in_time_for_a_deadline(company):
     assert queue.stats().batch_sizes == {1 + company: 1}
 
 
-def test_a_queue_that_is_full_of_shapes_says_so(held_queue):
-    queue, _, _ = held_queue(max_enqueued_batches=2)
-    with pytest.raises(sdbs.QueueFullError, match="Each shape"):
-        for length in (1, 2, 3):
-            queue.submit(np.ones(length), block=False)
+def test_room_is_counted_in_rows_whatever_their_shapes(held_queue):
+    queue, _, _ = held_queue(max_batch_size=4, max_enqueued_batches=2)
+    for length in range(8):
+        queue.submit(np.ones(length), block=False)
+    with pytest.raises(sdbs.QueueFullError, match=r"8 rows wait.*room for 8"):
+        queue.submit(np.ones(1), block=False)
+
+
+@pytest.mark.parametrize("way", ["cancel", "expire"])
+def test_tasks_that_leave_make_room_and_no_holes(held_queue, way):
+    queue, batches, release = held_queue(max_batch_size=32)
+    live = []
+    for i in range(320):
+        if i % 8 == 0:
+            live.append(queue.submit(i, block=False))
+        else:
+            future = queue.submit(i, block=False, timeout=0 if way == "expire" else None)
+            assert future.cancel() if way == "cancel" else future.exception(PATIENCE)
+    assert queue.capacity == 280
+    release()
+    assert [future.result() for future in live] == list(range(0, 320, 8))
+    assert sizes(batches) == [32, 8]
+
+
+def test_small_tasks_do_not_take_the_room_that_a_large_one_waits_for(held_queue, until):
+    queue, batches, release = held_queue(max_batch_size=4, max_enqueued_batches=1)
+    queue.submit(0)
+    with ThreadPoolExecutor() as pool:
+        large = pool.submit(queue.submit_many, [1, 2, 3, 4])
+        until(lambda: queue.capacity == 0)
+        with pytest.raises(sdbs.QueueFullError):
+            queue.submit(5, block=False)
+        release()
+    assert large.result().result().tolist() == [1, 2, 3, 4]
+    assert sizes(batches) == [1, 4]
+
+
+def test_max_wait_ends_when_other_shapes_have_taken_the_room():
+    with sdbs.batched(same, max_batch_size=2, max_enqueued_batches=1, max_wait=1e6) as queue:
+        first, _ = queue.submit([1]), queue.submit([1, 2])
+        assert first.result(PATIENCE).tolist() == [1]
+
+
+def test_cancelling_a_split_task_withdraws_the_pieces_that_have_not_started(gate):
+    held = gate()
+    queue = sdbs.batched(held, max_batch_size=2, max_enqueued_batches=2, split=True)
+    future = queue.submit_many(np.arange(20))
+    held.await_arrival()
+    assert future.cancel() and queue.capacity == 4
+    held.open()
+    assert concurrent.futures.wait([future], PATIENCE).done == {future}
+    assert queue(7) == 7
+    assert [batch.tolist() for batch in held.batches] == [[0, 1], [7]]
+    assert (queue.stats().cancelled, queue.stats().running_tasks) == (1, 0)
 
 
 def test_a_waiting_batch_does_not_hold_up_another_queue():

@@ -67,6 +67,11 @@ def test_a_bad_scheduler_option_is_refused_by_name(error, option, value):
         (ValueError, "batch_sizes", []),
         (ValueError, "batch_sizes", [0, 4]),
         (TypeError, "batch_sizes", 8),
+        (ValueError, "max_tokens", 0),
+        (ValueError, "max_tokens", 100),
+        (TypeError, "length", 3),
+        (TypeError, "priority", 0.5),
+        (ValueError, "priority", 2**31),
         (TypeError, "pad", True),
         (TypeError, "pad", [0, 1]),
     ],
@@ -282,7 +287,7 @@ def test_close_finishes_every_queue_and_stops_the_threads(until):
     with sdbs.Scheduler(name="closing") as scheduler:
         queues = [scheduler.add_queue(same, max_wait=1e6) for _ in range(3)]
         futures = [queue.submit(i, timeout=1e6) for i, queue in enumerate(queues)]
-        assert "closing-0" in threads_named("closing")
+        until(lambda: "closing-0" in threads_named("closing"))
     assert [future.result(0) for future in futures] == [0, 1, 2]
     until(lambda: not threads_named("closing"))
     for refused in (lambda: queues[0](1), lambda: scheduler.add_queue(same)):

@@ -7,7 +7,7 @@
 
 #include "check.h"
 
-enum { QUEUES = 3, CALLERS = 4, CALLS = 120, ROUNDS = 150 };
+enum { QUEUES = 3, CALLERS = 4, CALLS = 120, ROUNDS = 150, THREADS = 4, LONGEST = 6 };
 
 typedef struct call {
     sdbs_task *task; /* NULL if refused */
@@ -22,6 +22,7 @@ typedef struct world {
     sdbs_scheduler *scheduler;
     sdbs_queue *queues[QUEUES];
     atomic_int inside;
+    atomic_int in_replica[QUEUES][THREADS];
     atomic_long outcomes[SDBS_OUTCOMES];
     atomic_long unanswered;
 } world;
@@ -32,9 +33,14 @@ static pthread_mutex_t seen_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static void submit(call *made, sdbs_queue *queue, uint64_t *seed) {
     sdbs_error error = {0};
-    int64_t most = queue->options.max_batch_size * (queue->options.split ? 3 : 1);
-    sdbs_task *task = sdbs_queue_new_task(queue, 1 + random_below(seed, most), &error);
+    const sdbs_batch_limits *limits = &queue->options.limits;
+    int64_t length = 1 + random_below(seed, LONGEST);
+    int64_t most = sdbs_most_rows(limits, length) * (queue->options.split ? 3 : 1);
+    int64_t rows = 1 + random_below(seed, most);
+    sdbs_task *task =
+        sdbs_queue_new_task(queue, (sdbs_extent){rows, length, rows * length}, &error);
     CHECK(task);
+    task->priority = random_below(seed, 3);
     task->handle = made;
     task->kind = random_below(seed, 2);
     if (random_below(seed, 4) == 0)
@@ -71,14 +77,17 @@ static void call_from_inside(uint64_t seed) {
     made->task = NULL;
 }
 
-static bool start(sdbs_task *task) {
-    return !((call *)task->handle)->given_up;
+static bool start(const sdbs_piece *piece) {
+    return !((call *)piece->task->handle)->given_up;
 }
 
-static sdbs_code run(void *handle, sdbs_piece *pieces, int64_t count, int64_t rows,
+static sdbs_code run(void *handle, int replica, sdbs_piece *pieces, int64_t count, int64_t rows,
                      sdbs_error *error) {
     const sdbs_queue_options *options = &(*(sdbs_queue **)handle)->options;
     CHECK(++the.inside <= the.scheduler->options.threads);
+    atomic_int *in_replica = &the.in_replica[(sdbs_queue **)handle - the.queues][replica];
+    CHECK(++*in_replica == 1 || !options->replicas);
+    CHECK(replica < sdbs_max(options->replicas, 1));
     int64_t own_rows = 0;
     bool guilty = false;
     for (sdbs_piece *piece = pieces; count--; piece = piece->next) {
@@ -86,15 +95,17 @@ static sdbs_code run(void *handle, sdbs_piece *pieces, int64_t count, int64_t ro
         CHECK(piece->task->kind == pieces->task->kind && !made->answers && !made->given_up);
         made->rows_seen += (int)piece->size;
         own_rows += piece->size;
+        CHECK(rows * piece->task->length <= options->limits.tokens);
         guilty |= made->guilty;
         if (made->nests && piece->start == 0 && made->rows_seen == piece->size)
             call_from_inside((uint64_t)piece->task->submitted);
     }
-    CHECK(own_rows <= options->max_batch_size);
-    CHECK(rows == (!options->batch_sizes ? own_rows : own_rows <= 2 ? 2 : 8));
+    CHECK(own_rows <= options->limits.rows);
+    CHECK(rows == (!options->limits.sizes ? own_rows : own_rows <= 2 ? 2 : 8));
     CHECK(sdbs_gate_enter(&the.scheduler->device, error) == SDBS_OK);
     sched_yield();
     sdbs_gate_leave(&the.scheduler->device);
+    --*in_replica;
     the.inside--;
     return guilty ? sdbs_fail(error, SDBS_INVALID, "guilty") : SDBS_OK;
 }
@@ -110,8 +121,9 @@ static void answer(sdbs_task *tasks) {
         call *made = task->handle;
         CHECK(made->answers++ == 0);
         bool ran = task->outcome == SDBS_TASK_COMPLETED || task->outcome == SDBS_TASK_FAILED;
-        CHECK(ran ? made->rows_seen >= task->size : made->rows_seen == 0);
-        CHECK((task->outcome == SDBS_TASK_FAILED) == (made->rows_failed > 0));
+        bool may_have_begun = task->outcome == SDBS_TASK_CANCELLED && task->piece_count > 1;
+        CHECK(ran ? made->rows_seen >= task->size : made->rows_seen == 0 || may_have_begun);
+        CHECK((task->outcome == SDBS_TASK_FAILED) == (made->rows_failed > 0) || may_have_begun);
         if (ran && (made->guilty || task->queue->options.isolate_errors))
             CHECK((task->outcome == SDBS_TASK_FAILED) == made->guilty);
         if (task->outcome == SDBS_TASK_EXPIRED)
@@ -157,7 +169,7 @@ static void *make_calls(void *argument) {
 static void make_world(uint64_t *seed) {
     static const sdbs_queue_host host = {start, run, fail, answer};
     static const int64_t fixed_sizes[] = {2, 8};
-    int threads = 1 + (int)random_below(seed, 4);
+    int threads = 1 + (int)random_below(seed, THREADS);
     the = (world){0};
     the.scheduler = sdbs_scheduler_create(
         "races", &(sdbs_scheduler_options){.threads = threads,
@@ -167,14 +179,22 @@ static void make_world(uint64_t *seed) {
                                            .full_batch_boost = 1e-4 * random_below(seed, 2)});
     CHECK(the.scheduler);
     for (int i = 0; i < QUEUES; i++) {
-        sdbs_queue_options options = {.host = &host,
-                                      .handle = &the.queues[i],
-                                      .max_batch_size = 1 + random_below(seed, 8),
-                                      .max_enqueued_batches = 1 + random_below(seed, 3),
-                                      .max_wait = random_below(seed, 2) * 100 * SDBS_MICROSECOND,
-                                      .batch_sizes = random_below(seed, 2) ? fixed_sizes : NULL,
-                                      .split = random_below(seed, 2),
-                                      .isolate_errors = random_below(seed, 2)};
+        bool by_length = random_below(seed, 2);
+        sdbs_batch_limits limits = {.rows = 1 + random_below(seed, 8),
+                                    .tokens = by_length ? 2 * LONGEST + random_below(seed, 40)
+                                                        : INT64_MAX,
+                                    .sizes = random_below(seed, 2) ? fixed_sizes : NULL,
+                                    .by_length = by_length};
+        sdbs_queue_options options = {
+            .host = &host,
+            .handle = &the.queues[i],
+            .limits = limits,
+            .max_enqueued_batches = 1 + random_below(seed, 3),
+            .max_wait = random_below(seed, 2) * 100 * SDBS_MICROSECOND,
+            .priority = random_below(seed, 2),
+            .replicas = random_below(seed, 2) ? 0 : 1 + (int)random_below(seed, threads),
+            .split = random_below(seed, 2),
+            .isolate_errors = random_below(seed, 2)};
         sdbs_error error = {0};
         CHECK((the.queues[i] = sdbs_queue_create(the.scheduler, &options, &error)));
     }
@@ -187,6 +207,8 @@ static void check_counts(void) {
         sdbs_queue_counts counts;
         CHECK(sdbs_queue_read_counts(the.queues[i], &counts, &error) == SDBS_OK);
         CHECK(counts.enqueued_tasks == 0 && counts.running_tasks == 0);
+        CHECK(the.queues[i]->idle_replicas == the.queues[i]->options.replicas);
+        CHECK(!the.queues[i]->line.lanes && !the.queues[i]->line.urgent_pieces);
         for (int outcome = 0; outcome < SDBS_OUTCOMES; outcome++)
             outcomes[outcome] += counts.outcomes[outcome];
     }
@@ -195,6 +217,7 @@ static void check_counts(void) {
         seen[outcome] += outcomes[outcome];
     }
     CHECK(the.scheduler->busy == 0 && the.scheduler->blocked == 0);
+    CHECK(!sdbs_deadlines_first(&the.scheduler->deadlines));
 }
 
 /* Either closes the scheduler, or just waits: no task may need a close to get its answer. */

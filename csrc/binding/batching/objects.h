@@ -26,7 +26,8 @@ typedef struct QueueObject {
     PyObject_HEAD
     sdbs_queue *core;
     SchedulerObject *scheduler;
-    PyObject *function;
+    PyObject *functions;      /* a tuple: the one function, or the replicas */
+    PyObject *length;         /* a function of an example, or NULL */
     sdbs_collation collation; /* owns its members */
     int64_t *batch_sizes;
     _Atomic uint64_t paddable_kinds[PADDABLE_KINDS]; /* some that have passed sdbs_check_pad */
@@ -36,11 +37,12 @@ typedef struct QueueObject {
 typedef struct TaskObject {
     PyObject_HEAD
     sdbs_task *core;
-    /* These four are dropped with the answer. */
+    /* These five are dropped with the answer. */
     QueueObject *queue;
-    PyObject *input;  /* the one argument, or a tuple of several */
-    PyObject *future; /* NULL if the caller blocks */
-    PyObject *loop;   /* the future's, if that is asyncio's */
+    PyObject *input;    /* the one argument, or a tuple of several */
+    PyObject *future;   /* NULL if the caller blocks */
+    PyObject *loop;     /* the future's, if that is asyncio's */
+    PyObject *listener; /* takes the rows of a stream; or NULL */
 
     PyObject *result; /* while a split task runs, a list with a place for each piece */
     PyObject *exception;
@@ -62,11 +64,27 @@ int sdbs_task_object_await(TaskObject *task, QueueObject *queue, sdbs_news news)
 void sdbs_task_object_cancel(TaskObject *task);
 /* Returns the result of an answered task, or raises its exception. Works once. */
 PyObject *sdbs_task_object_outcome(TaskObject *task);
+/* How a task holds its caller's arguments. A caller that goes on may reuse its buffers. */
+typedef enum sdbs_input_form {
+    SDBS_BORROWED_EXAMPLE,
+    SDBS_COPIED_EXAMPLE,
+    SDBS_COPIED_ROWS
+} sdbs_input_form;
+/* A task for a call whose first three arguments are its example, timeout and priority. `listener`
+ * may be None. */
+TaskObject *sdbs_task_object_new(QueueObject *queue, PyObject *const *given, sdbs_input_form form,
+                                 PyObject *listener);
 /* Pads all the rows of a task to one shape, as a single batch of them would be. */
 int sdbs_task_object_pad_whole(TaskObject *task, Py_ssize_t rows);
 /* The host's `start` and `answer`. */
-bool sdbs_task_object_start(sdbs_task *task);
+bool sdbs_task_object_start(const sdbs_piece *piece);
 void sdbs_task_object_answer(sdbs_task *tasks);
+
+/* Runs the generator that a batch of streams returned, and hands out the rows of each step. */
+int sdbs_stream_steps(PyObject *steps, sdbs_piece *pieces, int64_t count, int64_t rows);
+
+/* What Queue.stats returns. */
+PyObject *sdbs_queue_object_stats(QueueObject *queue, PyObject *ignored);
 
 /* A collation's `foreign` hook. One for a `single_pad` serves only one batch. */
 PyObject *sdbs_tensor_stacker(bool single_pad);

@@ -110,7 +110,7 @@ static PyObject *input_of(QueueObject *queue, batch batch, int64_t rows) {
     return parts;
 }
 
-static PyObject *call_function(QueueObject *queue, batch batch, int64_t rows) {
+static PyObject *call_function(QueueObject *queue, int replica, batch batch, int64_t rows) {
     /* Or `isolate_errors` would start again what exit has just stopped. */
     if (sdbs_exiting()) {
         sdbs_error error = {0};
@@ -120,16 +120,15 @@ static PyObject *call_function(QueueObject *queue, batch batch, int64_t rows) {
     PyObject *input = input_of(queue, batch, rows);
     if (!input)
         return NULL;
-    running = batch;
+    PyObject *function = PyTuple_GET_ITEM(queue->functions, replica);
     PyObject *result = task_of(batch.pieces)->several_arguments
-                           ? PyObject_Call(queue->function, input, NULL)
-                           : PyObject_CallOneArg(queue->function, input);
-    running.count = 0;
+                           ? PyObject_Call(function, input, NULL)
+                           : PyObject_CallOneArg(function, input);
     Py_DECREF(input);
     return result;
 }
 
-static int deal(PyObject *table, batch batch) {
+static int deal_table(PyObject *table, batch batch) {
     Py_ssize_t row = 0;
     for (sdbs_piece *piece = batch.pieces; batch.count--; piece = piece->next) {
         TaskObject *task = task_of(piece);
@@ -146,14 +145,28 @@ static int deal(PyObject *table, batch batch) {
     return 0;
 }
 
-static sdbs_code run(void *handle, sdbs_piece *pieces, int64_t count, int64_t rows,
-                     sdbs_error *error) {
-    PyObject *result = call_function(handle, (batch){pieces, count}, rows);
-    PyObject *table = result ? sdbs_table_of_result(result, rows) : NULL;
-    sdbs_code code =
-        table && deal(table, (batch){pieces, count}) == 0 ? SDBS_OK : sdbs_catch(error);
+static int deal(PyObject *result, batch batch, int64_t rows) {
+    if (PyGen_Check(result)) {
+        PyErr_SetString(PyExc_TypeError, "the function is a generator, so its results come step by "
+                                         "step: call the queue's stream or astream");
+        return -1;
+    }
+    PyObject *table = sdbs_table_of_result(result, rows);
+    int status = table ? deal_table(table, batch) : -1;
     Py_XDECREF(table);
-    Py_XDECREF(result);
+    return status;
+}
+
+static sdbs_code run(void *handle, int replica, sdbs_piece *pieces, int64_t count, int64_t rows,
+                     sdbs_error *error) {
+    running = (batch){pieces, count};
+    PyObject *result = call_function(handle, replica, running, rows);
+    int status = !result                     ? -1
+                 : task_of(pieces)->listener ? sdbs_stream_steps(result, pieces, count, rows)
+                                             : deal(result, running, rows);
+    sdbs_code code = status == 0 ? SDBS_OK : sdbs_catch(error);
+    Py_XDECREF(result); /* which closes a generator that has not ended */
+    running.count = 0;
     return code;
 }
 

@@ -19,12 +19,14 @@ static int ask(PyObject *future, PyObject *method, PyObject *argument) {
     return yes;
 }
 
-bool sdbs_task_object_start(sdbs_task *core) {
-    TaskObject *task = core->handle;
+bool sdbs_task_object_start(const sdbs_piece *piece) {
+    TaskObject *task = piece->task->handle;
     if (!task->future)
         return true;
-    if (task->loop || atomic_exchange(&task->claimed, true))
+    /* A future that runs cannot be cancelled, so that of a split task waits for its last piece. */
+    if (task->loop || !piece->taken_last)
         return !ask(task->future, names.cancelled, NULL);
+    task->claimed = true;
     return ask(task->future, names.claim, NULL);
 }
 
@@ -105,6 +107,7 @@ static void let_go(TaskObject *task) {
     }
     Py_CLEAR(task->future);
     Py_CLEAR(task->loop);
+    Py_CLEAR(task->listener);
     Py_CLEAR(task->input);
 }
 

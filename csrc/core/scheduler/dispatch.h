@@ -28,7 +28,9 @@ sdbs_code sdbs_dispatch_set_alarm(sdbs_scheduler *scheduler, int64_t deadline, s
  * until this thread's batch ends. */
 sdbs_code sdbs_dispatch_block_on(sdbs_task *task, unsigned news, sdbs_error *error);
 
-/* Finishes a task that has not started. */
+/* Counts a task that has ended or was refused. */
+void sdbs_dispatch_count(sdbs_queue *queue, sdbs_outcome outcome);
+/* Takes out the pieces of a task that still wait, and finishes it unless others are running. */
 void sdbs_dispatch_withdraw(sdbs_task *task, sdbs_outcome outcome, sdbs_finished *finished);
 /* Closes the queue, and finishes its tasks that are no further than `state`. */
 void sdbs_dispatch_shut(sdbs_queue *queue, sdbs_task_state state, sdbs_outcome outcome,

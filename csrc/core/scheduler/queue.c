@@ -7,6 +7,7 @@
 #include "core/base/lock.h"
 #include "core/base/numbers.h"
 #include "core/base/wait.h"
+#include "core/scheduler/choice.h"
 #include "core/scheduler/dispatch.h"
 
 static pthread_mutex_t *lock_of(const sdbs_queue *queue) {
@@ -21,15 +22,15 @@ sdbs_queue *sdbs_queue_create(sdbs_scheduler *scheduler, const sdbs_queue_option
                               sdbs_error *error) {
     if (sdbs_scheduler_check(scheduler, error))
         return NULL;
-    sdbs_queue *queue = malloc(sizeof *queue);
+    sdbs_queue *queue = calloc(1, sizeof *queue + (size_t)options->replicas * sizeof(bool));
     if (!queue) {
         sdbs_fail_memory(error);
         return NULL;
     }
-    *queue = (sdbs_queue){.scheduler = scheduler,
-                          .options = *options,
-                          .line = {.max_batch_size = options->max_batch_size,
-                                   .max_batches = options->max_enqueued_batches}};
+    queue->scheduler = scheduler;
+    queue->options = *options;
+    queue->line.room = sdbs_multiply_capped(options->limits.rows, options->max_enqueued_batches);
+    queue->idle_replicas = options->replicas;
     sdbs_lock(lock_of(queue));
     bool closed = scheduler->closed;
     if (!closed) {
@@ -54,38 +55,77 @@ void sdbs_queue_release(sdbs_queue *queue) {
     sdbs_unlock(lock);
 }
 
-sdbs_task *sdbs_queue_new_task(const sdbs_queue *queue, int64_t size, sdbs_error *error) {
-    int64_t most = queue->options.max_batch_size;
+sdbs_task *sdbs_queue_new_task(const sdbs_queue *queue, sdbs_extent extent, sdbs_error *error) {
+    const sdbs_batch_limits *limits = &queue->options.limits;
+    int64_t most = sdbs_most_rows(limits, extent.length);
     sdbs_task *task = NULL;
-    if (size < 1)
+    if (extent.rows < 1)
         sdbs_fail(error, SDBS_INVALID, "a task needs at least one row, and this one is empty");
-    else if (size > most && !queue->options.split)
+    else if (!most)
+        sdbs_fail(error, SDBS_INVALID,
+                  "an example of length %" PRId64 "%s is over max_tokens=%" PRId64
+                  ": shorten it, or raise max_tokens",
+                  extent.length, limits->sizes ? ", times the least of batch_sizes," : "",
+                  limits->tokens);
+    else if (extent.rows > limits->rows && !queue->options.split)
         sdbs_fail(error, SDBS_INVALID,
                   "a task of %" PRId64 " rows is over max_batch_size=%" PRId64
                   ": send fewer rows, or give the queue split=True",
-                  size, most);
-    else if (!(task = sdbs_task_create(size, most)))
+                  extent.rows, limits->rows);
+    else if (extent.rows > most && !queue->options.split)
+        sdbs_fail(error, SDBS_INVALID,
+                  "a task of %" PRId64 " rows of length %" PRId64 " is over max_tokens=%" PRId64
+                  ": send fewer rows, or give the queue split=True",
+                  extent.rows, extent.length, limits->tokens);
+    else if (!(task = sdbs_task_create(extent, most)))
         sdbs_fail_memory(error);
     return task;
 }
 
 static sdbs_code refuse(sdbs_queue *queue, const sdbs_task *task, sdbs_error *error) {
-    queue->stats.counts.outcomes[SDBS_TASK_REJECTED]++;
+    sdbs_dispatch_count(queue, SDBS_TASK_REJECTED);
     const sdbs_line *line = &queue->line;
-    if (task->piece_count > line->max_batches)
+    int64_t batches = queue->options.max_enqueued_batches;
+    if (task->size > line->room)
         return sdbs_fail(error, SDBS_QUEUE_FULL,
                          "a task that is split into %" PRId64
                          " batches never fits max_enqueued_batches=%" PRId64
                          " at once: raise that, send fewer rows, or pass block=True",
-                         task->piece_count, line->max_batches);
-    bool mixed = false;
-    for (const sdbs_batch *batch = line->first; batch != line->first_held; batch = batch->next)
-        mixed |= batch->kind != task->kind;
+                         task->piece_count, batches);
     return sdbs_fail(error, SDBS_QUEUE_FULL,
-                     "the queue is full: %" PRId64 " batches wait, the task needs %" PRId64
-                     " more, and max_enqueued_batches is %" PRId64 "%s",
-                     line->admitted_batches, task->piece_count, line->max_batches,
-                     mixed ? ". Each shape or dtype takes a batch of its own" : "");
+                     "the queue is full: %" PRId64 " rows wait, and the task has %" PRId64
+                     " more. There is room for %" PRId64 ", as max_enqueued_batches is %" PRId64,
+                     line->admitted_rows + line->held.rows, task->size, line->room, batches);
+}
+
+/* Whether the threads have cause to look again, now that `task` waits. */
+static bool is_news(const sdbs_queue *queue, const sdbs_task *task) {
+    const sdbs_line *line = &queue->line;
+    const sdbs_lane *lane = task->pieces->lane;
+    if (task->state == SDBS_TASK_ENQUEUED && lane->admitted.rows <= task->size)
+        return true;
+    /* Each of these can end the wait for company. */
+    return queue->options.max_wait &&
+           (task->deadline != SDBS_NEVER || sdbs_lane_is_full(queue, lane) || line->held.first ||
+            line->admitted_rows >= line->room);
+}
+
+static sdbs_code watch_deadline(sdbs_scheduler *scheduler, sdbs_task *task, sdbs_error *error) {
+    if (task->deadline == SDBS_NEVER)
+        return SDBS_OK;
+    if (!sdbs_deadlines_add(&scheduler->deadlines, task))
+        return sdbs_fail_memory(error);
+    bool first = sdbs_deadlines_first(&scheduler->deadlines) == task;
+    return first ? sdbs_dispatch_set_alarm(scheduler, task->deadline, error) : SDBS_OK;
+}
+
+static sdbs_code join_line(sdbs_queue *queue, sdbs_task *task, sdbs_error *error) {
+    if (!sdbs_line_add(&queue->line, task))
+        return sdbs_fail_memory(error);
+    sdbs_code code = is_news(queue, task) ? sdbs_dispatch_wake(queue->scheduler, error) : SDBS_OK;
+    if (code)
+        sdbs_line_remove(&queue->line, task);
+    return code;
 }
 
 static sdbs_code enqueue(sdbs_queue *queue, sdbs_task *task, bool hold, sdbs_error *error) {
@@ -93,26 +133,14 @@ static sdbs_code enqueue(sdbs_queue *queue, sdbs_task *task, bool hold, sdbs_err
     if (queue->closed)
         return sdbs_fail(error, SDBS_CLOSED, "the %s is closed",
                          scheduler->closed ? "scheduler" : "queue");
-    if (!hold && !sdbs_line_has_room(&queue->line, task))
+    if (!hold && task->size > sdbs_line_capacity(&queue->line, task->priority))
         return refuse(queue, task, error);
-    if (task->deadline < scheduler->deadline) {
-        if (sdbs_dispatch_set_alarm(scheduler, task->deadline, error))
-            return error->code;
-        scheduler->deadline = task->deadline;
-    }
     task->queue = queue;
     task->submitted = sdbs_now();
     if (isnan(task->created))
         task->created = (double)task->submitted / SDBS_SECOND;
-    if (!sdbs_line_add(&queue->line, task))
-        return sdbs_fail_memory(error);
-
-    const sdbs_batch *batch = task->pieces->batch;
-    bool opened = batch->first == task->pieces;
-    bool filled = batch->size == queue->options.max_batch_size;
-    bool hurried = task->deadline != SDBS_NEVER && queue->options.max_wait;
-    if (!batch->held && (opened || filled || hurried) && sdbs_dispatch_wake(scheduler, error)) {
-        sdbs_line_remove(&queue->line, task);
+    if (watch_deadline(scheduler, task, error) || join_line(queue, task, error)) {
+        sdbs_deadlines_remove(&scheduler->deadlines, task);
         return error->code;
     }
     sdbs_task_retain(task);
@@ -126,9 +154,6 @@ sdbs_code sdbs_queue_submit(sdbs_queue *queue, sdbs_task *task, bool hold, sdbs_
         return error->code;
     sdbs_lock(lock_of(queue));
     sdbs_code code = enqueue(queue, task, hold, error);
-    /* A held task can end the wait of the batch that it did not fit. */
-    if (!code && task->state == SDBS_TASK_HELD && queue->options.max_wait)
-        (void)sdbs_dispatch_wake(queue->scheduler, NULL);
     sdbs_unlock(lock_of(queue));
     return code;
 }
@@ -159,7 +184,7 @@ bool sdbs_queue_cancel(sdbs_queue *queue, sdbs_task *task) {
     if (inherited(queue))
         return false;
     sdbs_lock(lock_of(queue));
-    bool waiting = task->state < SDBS_TASK_STARTED;
+    bool waiting = task->waiting_pieces > 0;
     if (waiting) {
         sdbs_finished finished = {0};
         sdbs_dispatch_withdraw(task, SDBS_TASK_CANCELLED, &finished);
@@ -185,7 +210,7 @@ static sdbs_queue_counts counts_of(const sdbs_queue *queue) {
     sdbs_queue_counts counts = queue->stats.counts;
     counts.enqueued_tasks = queue->line.enqueued_tasks;
     counts.running_tasks = queue->line.started_tasks;
-    counts.capacity = sdbs_line_capacity(&queue->line);
+    counts.capacity = sdbs_line_capacity(&queue->line, 0);
     return counts;
 }
 
@@ -202,7 +227,7 @@ sdbs_code sdbs_queue_read_stats(sdbs_queue *queue, sdbs_queue_stats *stats, sdbs
     if (sdbs_scheduler_check(queue->scheduler, error))
         return error->code;
     sdbs_lock(lock_of(queue));
-    *stats = (sdbs_queue_stats){.counts = counts_of(queue)};
+    *stats = (sdbs_queue_stats){.counts = counts_of(queue), .recent = queue->stats.recent};
     bool copied = sdbs_tally_copy(&stats->batch_sizes, &queue->stats.batch_sizes) &&
                   sdbs_tally_copy(&stats->waits, &queue->stats.waits) &&
                   sdbs_tally_copy(&stats->runs, &queue->stats.runs);

@@ -14,6 +14,7 @@ static void destroy(void *owner) {
     sdbs_scheduler *scheduler = owner;
     sdbs_gate_destroy(&scheduler->device);
     pthread_cond_destroy(&scheduler->drained);
+    sdbs_deadlines_free(&scheduler->deadlines);
     free(scheduler);
 }
 
@@ -34,7 +35,6 @@ sdbs_scheduler *sdbs_scheduler_create(const char *name, const sdbs_scheduler_opt
                                                        .target_pending = options->target_pending,
                                                        .average_over = options->average_over},
                                   .starved = options->in_flight,
-                                  .deadline = SDBS_NEVER,
                                   .alarm_at = SDBS_NEVER};
     if (options->full_batch_boost > MOST_BOOST)
         scheduler->options.full_batch_boost = MOST_BOOST;

@@ -1,8 +1,8 @@
 /* Runs the batches of several queues, as many at a time as keep one serial device just busy.
  *
- * A thread that finds a batch ready enters the host before it chooses one, so batches go on
- * growing while it waits its turn there. One more thread, the alarm, starts with the first deadline
- * and fails late tasks even while all the others are busy.
+ * A thread that finds a batch ready enters the host before it chooses one, so tasks go on
+ * gathering while it waits its turn there. One more thread, the alarm, starts with the first
+ * deadline and fails late tasks even while all the others are busy.
  *
  * Lock order: `threads.lock`, which guards the scheduler and its queues; then `alarm.lock` or a
  * task's. In a forked child every call fails with SDBS_CLOSED, or does nothing. */
@@ -10,6 +10,7 @@
 #define SDBS_SCHEDULER_SCHEDULER_H
 
 #include "core/scheduler/controller.h"
+#include "core/scheduler/deadlines.h"
 #include "core/scheduler/gate.h"
 #include "core/scheduler/queue.h"
 #include "core/scheduler/threads.h"
@@ -39,12 +40,12 @@ struct sdbs_scheduler {
     pthread_cond_t drained;
     sdbs_queue *queues;
     sdbs_scheduler_stats stats;
-    int busy;      /* threads that run a batch or answer for one */
-    int blocked;   /* those of them that wait for another task of this scheduler */
+    int busy;      /* threads that run a batch under the limit, or answer for one */
+    int blocked;   /* threads that wait for another task of this scheduler */
     int starved;   /* places under the limit that have found nothing to run */
     bool choosing; /* a thread is entering the host, to take a batch there */
     int64_t unanswered;
-    int64_t deadline; /* no later than the earliest of any waiting task */
+    sdbs_deadlines deadlines;
     bool closed;
     bool released;
 

@@ -18,28 +18,22 @@ static bool insert(sdbs_tally *tally, int64_t at, int64_t value) {
     return true;
 }
 
-void sdbs_tally_add(sdbs_tally *tally, int64_t value) {
+static void add_as(sdbs_tally *tally, int64_t exact, int64_t value) {
     int64_t at = sdbs_rank(tally->entries, tally->length, sizeof *tally->entries, value);
     if ((at < tally->length && tally->entries[at].value == value) || insert(tally, at, value)) {
         tally->entries[at].count++;
-        tally->total++;
+        tally->sum += (double)exact;
     }
+}
+
+void sdbs_tally_add(sdbs_tally *tally, int64_t value) {
+    add_as(tally, value, value);
 }
 
 void sdbs_tally_add_duration(sdbs_tally *tally, int64_t nanoseconds) {
     int dropped = 64 - __builtin_clzll((uint64_t)nanoseconds | 1U) - KEPT_BITS;
     int64_t step = dropped > 0 ? (int64_t)(UINT64_C(1) << (unsigned)dropped) : 1;
-    sdbs_tally_add(tally, nanoseconds - nanoseconds % step + step / 2);
-}
-
-int64_t sdbs_tally_percentile(const sdbs_tally *tally, int percent) {
-    int64_t left = sdbs_divide_up(sdbs_multiply_capped(tally->total, percent), 100);
-    for (int64_t i = 0; i < tally->length; i++) {
-        left -= tally->entries[i].count;
-        if (left <= 0)
-            return tally->entries[i].value;
-    }
-    return 0;
+    add_as(tally, nanoseconds, nanoseconds - nanoseconds % step + step / 2);
 }
 
 bool sdbs_tally_copy(sdbs_tally *copy, const sdbs_tally *tally) {
@@ -51,7 +45,7 @@ bool sdbs_tally_copy(sdbs_tally *copy, const sdbs_tally *tally) {
     if (!entries)
         return false;
     memcpy(entries, tally->entries, bytes);
-    *copy = (sdbs_tally){entries, tally->length, tally->length, tally->total};
+    *copy = (sdbs_tally){entries, tally->length, tally->length, tally->sum};
     return true;
 }
 

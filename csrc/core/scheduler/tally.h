@@ -15,16 +15,13 @@ typedef struct sdbs_tally {
     sdbs_tally_entry *entries;
     int64_t length;
     int64_t room;
-    int64_t total;
+    double sum; /* of the values, before any rounding */
 } sdbs_tally;
 
 /* Out of memory, a new value goes uncounted: statistics never fail a task. */
 void sdbs_tally_add(sdbs_tally *tally, int64_t value);
 /* Rounds by at most 1 part in 32 first, so that all durations share about 1,000 entries. */
 void sdbs_tally_add_duration(sdbs_tally *tally, int64_t nanoseconds);
-
-/* The least value that `percent` of the counts do not exceed; 0 if there are none. */
-int64_t sdbs_tally_percentile(const sdbs_tally *tally, int percent);
 
 /* False if out of memory. Either way `copy` must be freed. */
 bool sdbs_tally_copy(sdbs_tally *copy, const sdbs_tally *tally);

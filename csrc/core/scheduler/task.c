@@ -8,8 +8,8 @@
 #include "core/base/numbers.h"
 #include "core/base/wait.h"
 
-sdbs_task *sdbs_task_create(int64_t size, int64_t piece_size) {
-    int64_t count = sdbs_divide_up(size, piece_size);
+sdbs_task *sdbs_task_create(sdbs_extent extent, int64_t piece_size) {
+    int64_t count = sdbs_divide_up(extent.rows, piece_size);
     sdbs_task *task =
         malloc(sdbs_add_capped(sizeof *task, sdbs_multiply_capped(count, sizeof(sdbs_piece))));
     if (!task)
@@ -18,12 +18,16 @@ sdbs_task *sdbs_task_create(int64_t size, int64_t piece_size) {
                         .created = NAN,
                         .unfinished_pieces = count,
                         .references = 1,
-                        .size = size,
+                        .size = extent.rows,
+                        .length = extent.length,
                         .piece_count = count};
     for (int64_t i = 0; i < count; i++) {
-        int64_t start = i * piece_size;
+        int64_t size = sdbs_min(piece_size, extent.rows);
+        int64_t tokens = size == extent.rows ? extent.tokens : extent.tokens / extent.rows * size;
         task->pieces[i] =
-            (sdbs_piece){.task = task, .start = start, .size = sdbs_min(piece_size, size - start)};
+            (sdbs_piece){.task = task, .start = i * piece_size, .size = size, .tokens = tokens};
+        extent.rows -= size;
+        extent.tokens -= tokens;
     }
     pthread_mutex_init(&task->lock, NULL);
     sdbs_condition_init(&task->told);

@@ -5,7 +5,7 @@
  *     +---------+-- cancel, expiry ------+
  *
  * A task too large for a batch has several pieces; it is as far along as its furthest piece, and
- * finishes with its last. */
+ * finishes with its last. Cancelling it withdraws those that still wait. */
 #ifndef SDBS_SCHEDULER_TASK_H
 #define SDBS_SCHEDULER_TASK_H
 
@@ -38,17 +38,24 @@ typedef enum sdbs_news { SDBS_TASK_ACCEPTED = 1, SDBS_TASK_ANSWERED = 2 } sdbs_n
 
 typedef struct sdbs_piece {
     struct sdbs_task *task;
-    struct sdbs_batch *batch; /* NULL once taken */
+    struct sdbs_lane *lane; /* NULL unless it waits */
     struct sdbs_piece *previous, *next;
     int64_t start; /* within the task */
     int64_t size;
+    int64_t tokens; /* its share of the task's */
     sdbs_outcome outcome;
+    bool held;
+    bool urgent;                  /* one of the scheduler's own threads waits for it */
+    bool chosen;                  /* for the batch that is being formed */
+    bool taken_first, taken_last; /* of its task's pieces */
+    bool partly_answered; /* set by the host: its caller has seen results, so it cannot be rerun */
 } sdbs_piece;
 
 typedef struct sdbs_task {
     /* The submitter's to set. */
     void *handle;
-    uint64_t kind; /* only tasks of one kind share a batch */
+    uint64_t kind;    /* only tasks of one kind share a batch */
+    int64_t priority; /* higher goes first */
     int64_t deadline;
     double created; /* seconds on the scheduler's clock; NaN for the monotonic one */
 
@@ -58,7 +65,9 @@ typedef struct sdbs_task {
     sdbs_outcome outcome;
     unsigned blocks_until; /* the news for which one of the scheduler's threads waits, or 0 */
     int64_t submitted;
+    int64_t waiting_pieces;
     int64_t unfinished_pieces;
+    int64_t deadline_place; /* in the scheduler's heap, or 0 */
     struct sdbs_task *next; /* in a list of finished tasks */
 
     /* Callers wait on a lock of their own, so that waking many does not jam the scheduler's. */
@@ -68,12 +77,20 @@ typedef struct sdbs_task {
     atomic_int references;
 
     int64_t size;
+    int64_t length; /* of its longest row */
     int64_t piece_count;
     sdbs_piece pieces[];
 } sdbs_task;
 
+/* The size of a task. If its rows have no length, the last two are 0. */
+typedef struct sdbs_extent {
+    int64_t rows;
+    int64_t length; /* of the longest */
+    int64_t tokens; /* the sum of their lengths */
+} sdbs_extent;
+
 /* With one reference, no deadline, and pieces of up to `piece_size` rows. NULL if out of memory. */
-sdbs_task *sdbs_task_create(int64_t size, int64_t piece_size);
+sdbs_task *sdbs_task_create(sdbs_extent extent, int64_t piece_size);
 void sdbs_task_retain(sdbs_task *task);
 void sdbs_task_release(sdbs_task *task);
 
