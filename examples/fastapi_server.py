@@ -72,7 +72,7 @@ async def read_text(request: Request) -> str:
 
 
 async def while_connected(request: Request, work: Awaitable[Any]) -> Any:
-    """The work's result. FastAPI lets a handler run on after a hang-up, so this cancels the work."""
+    """FastAPI lets a handler run on after its client hangs up, so this cancels the work then."""
     task = asyncio.ensure_future(work)
     hang_up = asyncio.ensure_future(request.receive())  # all that can come after the body
     try:

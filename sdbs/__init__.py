@@ -4,6 +4,7 @@ import importlib as _importlib
 from typing import TYPE_CHECKING
 
 from sdbs._batching.decorator import batched
+from sdbs._batching.histogram import Histogram
 from sdbs._batching.queue import Queue
 from sdbs._batching.scheduler import Scheduler
 from sdbs._batching.stats import QueueStats, SchedulerStats
@@ -42,13 +43,14 @@ from sdbs._sources import (
 from sdbs.service._client.cluster import Cluster, LocalCluster, RayCluster, connect
 
 if TYPE_CHECKING:
+    from sdbs import prometheus as prometheus
     from sdbs import torch as torch
 else:
 
     def __getattr__(name: str) -> object:
-        """`sdbs.torch` is imported when it is first named, since that imports PyTorch."""
-        if name == "torch":
-            return _importlib.import_module("sdbs.torch")
+        """These are imported when first named, since each imports an optional package."""
+        if name in ("prometheus", "torch"):
+            return _importlib.import_module(f"sdbs.{name}")
         raise AttributeError(f"module 'sdbs' has no attribute {name!r}")
 
 
@@ -64,6 +66,7 @@ __all__ = [
     "Dataset",
     "Error",
     "ErrorStats",
+    "Histogram",
     "Loader",
     "LoaderStats",
     "LocalCluster",

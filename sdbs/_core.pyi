@@ -289,19 +289,38 @@ class Task:
 
 @final
 class Queue:
-    def __new__(cls, scheduler: Scheduler, fn: Any, /, *options: Any) -> Queue: ...
+    def __new__(
+        cls, scheduler: Scheduler, functions: tuple[Any, ...], replicated: bool, /, *options: Any
+    ) -> Queue: ...
     @property
     def scheduler(self) -> Scheduler: ...
-    def call(self, args: tuple[Any, ...], timeout: int | None, /) -> Any: ...
+    def call(self, args: tuple[Any, ...], timeout: int | None, priority: int, /) -> Any: ...
     def submit(
-        self, args: tuple[Any, ...], timeout: int | None, block: bool, future: Any, many: bool, /
+        self,
+        args: tuple[Any, ...],
+        timeout: int | None,
+        priority: int,
+        block: bool,
+        future: Any,
+        many: bool,
+        listener: Any,
+        /,
     ) -> Task: ...
     def submit_async(
-        self, args: tuple[Any, ...], timeout: int | None, block: bool, future: Any, loop: Any, /
+        self,
+        args: tuple[Any, ...],
+        timeout: int | None,
+        priority: int,
+        block: bool,
+        future: Any,
+        many: bool,
+        listener: Any,
+        loop: Any,
+        /,
     ) -> Task: ...
     def close(self) -> None: ...
     def room(self) -> tuple[int, int]: ...
-    def stats(self) -> tuple[dict[str, int], list[tuple[int, int]], Any, Any]: ...
+    def stats(self) -> tuple[Any, Any, Any, Any, Any]: ...
 
 # See csrc/binding/sequences/.
 MAX_PACK_LENGTH: Final[int]
