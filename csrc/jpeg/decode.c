@@ -16,10 +16,6 @@
 
 _Static_assert(JMSG_LENGTH_MAX <= SDBS_DECODER_MESSAGE, "libjpeg's messages must fit");
 
-/* Colour is often stored at half the width, and interpolated from its neighbours. At the edge of
- * a cropped decode those are missing, so a few more columns are decoded than are kept. */
-#define MARGIN 4
-
 typedef struct decoder {
     struct jpeg_decompress_struct info;
     struct jpeg_error_mgr errors;
@@ -41,6 +37,13 @@ static int can_crop_columns(j_decompress_ptr info) {
     return info->scale_denom == 1 || (info->max_h_samp_factor <= 2 && info->max_v_samp_factor <= 2);
 }
 
+/* Colour is often stored at half the width, and interpolated from its neighbours. At the edge of
+ * a cropped decode those are missing, so more columns are decoded than are kept. libjpeg does not
+ * interpolate at all in a very narrow crop. */
+static int64_t margin_for(sdbs_interval columns) {
+    return columns.count < 8 ? 4 : 1;
+}
+
 static void decode_box(j_decompress_ptr info, const sdbs_decoding *job, sdbs_row_sink *sink) {
     jpeg_create_decompress(info);
     jpeg_mem_src(info, job->data, job->size);
@@ -57,8 +60,8 @@ static void decode_box(j_decompress_ptr info, const sdbs_decoding *job, sdbs_row
 
     JDIMENSION left = 0, width = info->output_width;
     if (can_crop_columns(info)) {
-        left = (JDIMENSION)sdbs_max(box.x.first - MARGIN, 0);
-        width = (JDIMENSION)sdbs_min(right + MARGIN, width) - left;
+        left = (JDIMENSION)sdbs_max(box.x.first - margin_for(box.x), 0);
+        width = (JDIMENSION)sdbs_min(right + margin_for(box.x), width) - left;
         jpeg_crop_scanline(info, &left, &width); /* moves `left` to the start of a block */
     }
     if (box.y.first)

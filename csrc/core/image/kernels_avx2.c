@@ -55,43 +55,66 @@ INLINE __m256i load_two_rows(const uint8_t *upper, const uint8_t *lower) {
                                    _mm_loadu_si128((const void *)lower), 1);
 }
 
-/* One output pixel of two rows: R, G, B and nothing in each half of the vector. */
-INLINE __m256i rgb_pixel(const sdbs_weights *weights, int64_t output, int pairs,
-                         const uint8_t *upper, const uint8_t *lower) {
-    const __m256i first_pair =
-        in_both_halves(_mm_setr_epi8(0, -1, 3, -1, 1, -1, 4, -1, 2, -1, 5, -1, -1, -1, -1, -1));
-    const __m256i second_pair =
-        in_both_halves(_mm_setr_epi8(6, -1, 9, -1, 7, -1, 10, -1, 8, -1, 11, -1, -1, -1, -1, -1));
+/* Four rows go together, two to a vector, so that each weight is loaded once for all of them. */
+typedef struct four_rows {
+    __m256i top, bottom;
+} four_rows;
+
+/* The rows from `first` on. Past the strip's end its last row is repeated, and so made twice. */
+static inline void point_at_rows(sdbs_strip strip, int first, int count, uint8_t *rows[4]) {
+    for (int i = 0; i < 4; i++)
+        rows[i] = sdbs_strip_row(strip, sdbs_min(first + i, count - 1));
+}
+
+/* The sums of one output pixel: R, G, B and nothing for each row. */
+INLINE four_rows rgb_pixel(const sdbs_weights *weights, int64_t output, int pairs,
+                           uint8_t *const rows[4]) {
+    const __m256i pick_pair[] = {
+        in_both_halves(_mm_setr_epi8(0, -1, 3, -1, 1, -1, 4, -1, 2, -1, 5, -1, -1, -1, -1, -1)),
+        in_both_halves(_mm_setr_epi8(6, -1, 9, -1, 7, -1, 10, -1, 8, -1, 11, -1, -1, -1, -1, -1)),
+    };
     const int16_t *high = weights->high + (size_t)output * weights->stride;
     const int16_t *low = weights->low + (size_t)output * weights->stride;
     size_t at = 3 * (size_t)weights->start[output];
-    sums total = no_sums();
-    for (int pair = 0; pair < pairs; pair += 2, at += 12, high += 4, low += 4) {
-        __m256i pixels = load_two_rows(upper + at, lower + at);
-        total = add_taps(total, _mm256_shuffle_epi8(pixels, first_pair), pair_everywhere(high),
-                         pair_everywhere(low));
-        if (pair + 1 < pairs)
-            total = add_taps(total, _mm256_shuffle_epi8(pixels, second_pair),
-                             pair_everywhere(high + 2), pair_everywhere(low + 2));
+    sums top = no_sums(), bottom = no_sums();
+    for (int pair = 0; pair < pairs; pair += 2, at += 12) {
+        four_rows pixels = {load_two_rows(rows[0] + at, rows[1] + at),
+                            load_two_rows(rows[2] + at, rows[3] + at)};
+        for (int i = 0; i < 2 && pair + i < pairs; i++, high += 2, low += 2) {
+            __m256i highs = pair_everywhere(high), lows = pair_everywhere(low);
+            top = add_taps(top, _mm256_shuffle_epi8(pixels.top, pick_pair[i]), highs, lows);
+            bottom =
+                add_taps(bottom, _mm256_shuffle_epi8(pixels.bottom, pick_pair[i]), highs, lows);
+        }
     }
-    return joined(total);
+    return (four_rows){joined(top), joined(bottom)};
+}
+
+INLINE four_rows two_rgb_pixels(const sdbs_weights *weights, int64_t output, int pairs,
+                                uint8_t *const rows[4]) {
+    four_rows left = rgb_pixel(weights, output, pairs, rows);
+    four_rows right = rgb_pixel(weights, output + 1, pairs, rows);
+    return (four_rows){rounded(left.top, right.top), rounded(left.bottom, right.bottom)};
+}
+
+INLINE void store_rgb(__m256i left, __m256i right, uint8_t *upper, uint8_t *lower) {
+    const __m256i close_gaps =
+        in_both_halves(_mm_setr_epi8(0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, -1, -1, -1, -1));
+    __m256i levels = _mm256_shuffle_epi8(_mm256_packus_epi16(left, right), close_gaps);
+    _mm_storeu_si128((void *)upper, _mm256_castsi256_si128(levels));
+    _mm_storeu_si128((void *)lower, _mm256_extracti128_si256(levels, 1));
 }
 
 INLINE void across_rgb(sdbs_weights weights, int pairs, sdbs_strip from, sdbs_strip to) {
-    const __m256i close_gaps =
-        in_both_halves(_mm_setr_epi8(0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, -1, -1, -1, -1));
-    for (int row = 0; row < from.rows; row += 2) {
-        int64_t second = sdbs_min(row + 1, from.rows - 1); /* an odd last row is done twice */
-        const uint8_t *upper = sdbs_strip_row(from, row), *lower = sdbs_strip_row(from, second);
-        uint8_t *to_upper = sdbs_strip_row(to, row), *to_lower = sdbs_strip_row(to, second);
+    for (int row = 0; row < from.rows; row += 4) {
+        uint8_t *source[4], *target[4];
+        point_at_rows(from, row, from.rows, source);
+        point_at_rows(to, row, from.rows, target);
         for (int64_t i = 0; i < weights.outputs; i += 4) {
-            __m256i left = rounded(rgb_pixel(&weights, i, pairs, upper, lower),
-                                   rgb_pixel(&weights, i + 1, pairs, upper, lower));
-            __m256i right = rounded(rgb_pixel(&weights, i + 2, pairs, upper, lower),
-                                    rgb_pixel(&weights, i + 3, pairs, upper, lower));
-            __m256i levels = _mm256_shuffle_epi8(_mm256_packus_epi16(left, right), close_gaps);
-            _mm_storeu_si128((void *)(to_upper + 3 * i), _mm256_castsi256_si128(levels));
-            _mm_storeu_si128((void *)(to_lower + 3 * i), _mm256_extracti128_si256(levels, 1));
+            four_rows left = two_rgb_pixels(&weights, i, pairs, source);
+            four_rows right = two_rgb_pixels(&weights, i + 2, pairs, source);
+            store_rgb(left.top, right.top, target[0] + 3 * i, target[1] + 3 * i);
+            store_rgb(left.bottom, right.bottom, target[2] + 3 * i, target[3] + 3 * i);
         }
     }
 }

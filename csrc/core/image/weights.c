@@ -70,8 +70,8 @@ sdbs_weights sdbs_weights_compute(const sdbs_scaling *scaling, sdbs_filter filte
     for (int64_t i = 0; i < wanted.count; i++) {
         int64_t pixel = wanted.first + (reversed ? wanted.count - 1 - i : i);
         double centre = scaling->offset + ((double)pixel + 0.5) * step;
-        int64_t start = sdbs_max((int64_t)floor(centre - radius + 0.5), 0);
-        int64_t end = sdbs_min((int64_t)floor(centre + radius + 0.5), scaling->source.count);
+        int64_t start = sdbs_max((int64_t)(centre - radius + 0.5), 0);
+        int64_t end = sdbs_min((int64_t)(centre + radius + 0.5), scaling->source.count);
         double sum = 0;
         for (int64_t x = start; x < end; x++)
             sum += exact[x - start] = filter_at(filter, ((double)x - centre + 0.5) * narrowing);
