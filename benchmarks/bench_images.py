@@ -9,6 +9,7 @@ import os
 import statistics
 import tempfile
 import time
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -91,8 +92,8 @@ class Parts:
             ("random crop", RANDOM, photo_peers.pillow_random),
         ):
             contenders = {
-                "sdbs": epochs(sdbs.from_image_folder(folder), 4, draft=True, **options),
-                **data_loaders(folder, partial(transform, draft=True), 4),
+                "sdbs": epochs(sdbs.from_image_folder(folder), 2, draft=True, **options),
+                **data_loaders(folder, partial(transform, draft=True), 2),
             }
             self._race(f"12 megapixels, with draft: {name}", contenders)
 
@@ -153,6 +154,7 @@ def main(parts: tuple[str, ...] = PARTS, rounds: int = 5, keep: Path | None = No
     if not (photo_files.samples() and peer("PIL") and peer("torch")):
         print("\nThe photo benchmarks need Pillow, torch and sample photos: set SDBS_SAMPLES")
         return
+    warnings.filterwarnings("ignore", "This DataLoader will create")
     with tempfile.TemporaryDirectory() as scratch:
         for part in parts:
             getattr(Parts(keep or Path(scratch), rounds), part)()

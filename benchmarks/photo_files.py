@@ -33,10 +33,10 @@ def _write(folder: Path, count: int, size: tuple[int, int], grain: float, qualit
 
 
 def like_imagenet(parent: Path) -> Path:
-    """500x375, about 105 KB each."""
-    return _write(parent / "imagenet", 1024, (500, 375), grain=8, quality=95)
+    """500x375, about 100 KB each."""
+    return _write(parent / "imagenet", 256, (500, 375), grain=8, quality=95)
 
 
 def like_a_phone(parent: Path) -> Path:
-    """12 megapixels, about 3 MB each."""
-    return _write(parent / "phone", 32, (4000, 3000), grain=4, quality=90)
+    """12 megapixels, about 2.5 MB each."""
+    return _write(parent / "phone", 16, (4000, 3000), grain=4, quality=90)

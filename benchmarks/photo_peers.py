@@ -1,10 +1,12 @@
 """Other ways to turn a folder of photos into shuffled uint8 batches of 224x224."""
 
+import contextlib
 import ctypes
 import math
 import os
 import random
 import subprocess
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -12,10 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.harness import Contender
+from benchmarks.harness import Contender, Timed
 
 SIDE = 224
-BATCH = 64
+BATCH = 32
 CORES = len(os.sched_getaffinity(0))
 
 Transform = Callable[[str], Any]
@@ -145,16 +147,20 @@ def decoding_only(paths: Sequence[str], size: tuple[int, int], scratch: Path) ->
     source, library = Path(__file__).with_name("decode_only.c"), scratch / "decode_only.so"
     subprocess.run(["cc", "-O2", "-shared", "-fPIC", source, "-ljpeg", "-o", library], check=True)
     decode = ctypes.CDLL(str(library)).decode_only
-    jobs = [(Path(path).read_bytes(), (ctypes.c_uint * 4)(*random_box(*size))) for path in paths]
+    files = [Path(path).read_bytes() for path in paths]
 
-    def share(part: int) -> int:
+    def work(jobs: list[Any]) -> None:
         row = ctypes.create_string_buffer(3 * size[0] + 64)
-        for data, box in jobs[part::CORES]:
-            decode(data, ctypes.c_size_t(len(data)), box, row)
-        return len(jobs[part::CORES])
+        with contextlib.suppress(IndexError):
+            while True:
+                decode(*jobs.pop(), row)
 
-    def epoch() -> int:
+    def epoch() -> Timed:
+        box = ctypes.c_uint * 4
+        jobs = [(data, ctypes.c_size_t(len(data)), box(*random_box(*size))) for data in files]
+        start = time.perf_counter()
         with ThreadPoolExecutor(CORES) as pool:
-            return sum(pool.map(share, range(CORES)))
+            list(pool.map(work, [jobs] * CORES))
+        return Timed(len(files), time.perf_counter() - start)
 
     return epoch

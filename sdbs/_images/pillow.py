@@ -15,10 +15,11 @@ def _pillow(module: str) -> Any:
 
 
 def _pixels(image: Any, upright: bool) -> NDArray[np.uint8]:
+    has_16_bits = "I;16" in image.mode or (image.mode == "I" and image.format in ("PNG", "PPM"))
     if upright:
         image = _pillow("ImageOps").exif_transpose(image)
     # Pillow would clip deeper pixels to 255, which turns most such pictures white.
-    if image.mode.startswith("I;16") or (image.mode == "I" and image.format in ("PNG", "PPM")):
+    if has_16_bits:
         return np.asarray(np.asarray(image) >> 8, np.uint8)
     if image.mode in ("I", "F"):
         raise ValueError("its pixels have 32 bits and no known range: scale them in a map()")

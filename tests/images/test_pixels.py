@@ -168,7 +168,8 @@ def test_types_and_layouts(dtype, layout, mode, stored):
 def test_sixteen_bits_are_scaled_and_not_clipped(kind):
     file = io.BytesIO()
     Image.fromarray(np.uint16([[0, 0x1234, 0x8000, 0xFFFF]])).save(file, kind)
-    assert load(file.getvalue(), mode="L").ravel().tolist() == [0, 0x12, 0x80, 0xFF]
+    for exif in False, True:
+        assert load(file.getvalue(), mode="L", exif=exif).ravel().tolist() == [0, 0x12, 0x80, 0xFF]
 
 
 @pytest.mark.filterwarnings("error")

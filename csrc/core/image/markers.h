@@ -11,7 +11,7 @@
 #include <stdint.h>
 
 /* A decoder goes over the whole picture for each scan. Encoders write a dozen or so. */
-#define SDBS_MAX_JPEG_SCANS 256
+#define SDBS_MAX_JPEG_SCANS 100
 
 typedef struct sdbs_jpeg {
     const uint8_t *data;
