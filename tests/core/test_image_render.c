@@ -46,11 +46,15 @@ static void check_kernels_agree(uint64_t *seed, int64_t width, int64_t height, s
                                 sdbs_choose_framing(&crop, upright.width, upright.height, *seed),
                                 NULL};
     uint8_t *portable = rendered(rendering, &upright);
-    rendering.kernels = sdbs_fastest_kernels();
-    uint8_t *vector = rendered(rendering, &upright);
-    CHECK(memcmp(portable, vector, bytes_of(&rendering)) == 0);
+    const sdbs_kernels *sets[] = {sdbs_avx_kernels(), sdbs_avx2_kernels(), sdbs_neon_kernels()};
+    for (size_t i = 0; i < sizeof sets / sizeof *sets; i++) {
+        if (!(rendering.kernels = sets[i]))
+            continue;
+        uint8_t *vector = rendered(rendering, &upright);
+        CHECK(memcmp(portable, vector, bytes_of(&rendering)) == 0);
+        free(vector);
+    }
     free(portable);
-    free(vector);
     free(source.pixels);
 }
 

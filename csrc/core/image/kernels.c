@@ -53,6 +53,21 @@ const sdbs_kernels sdbs_portable_kernels = {
 };
 
 const sdbs_kernels *sdbs_fastest_kernels(void) {
-    const sdbs_kernels *vector = sdbs_avx2_kernels() ? sdbs_avx2_kernels() : sdbs_neon_kernels();
-    return vector ? vector : &sdbs_portable_kernels;
+    const sdbs_kernels *best_first[] = {sdbs_avx2_kernels(), sdbs_avx_kernels(),
+                                        sdbs_neon_kernels()};
+    for (size_t i = 0; i < sizeof best_first / sizeof *best_first; i++) {
+        if (best_first[i])
+            return best_first[i];
+    }
+    return &sdbs_portable_kernels;
+}
+
+const sdbs_kernels *sdbs_kernels_beside_decoder(void) {
+#ifdef __x86_64__
+    /* Xeons from Skylake to Cooper Lake lower their clock for a while after wide multiplications.
+     * That costs the decoder more than the wide vectors save. */
+    if (__builtin_cpu_supports("avx512f") && !__builtin_cpu_supports("avx512vbmi"))
+        return sdbs_avx_kernels();
+#endif
+    return sdbs_fastest_kernels();
 }

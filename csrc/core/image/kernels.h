@@ -22,9 +22,12 @@ typedef struct sdbs_kernels {
 extern const sdbs_kernels sdbs_portable_kernels;
 
 /* Each is NULL on a processor without those instructions. */
+const sdbs_kernels *sdbs_avx_kernels(void);
 const sdbs_kernels *sdbs_avx2_kernels(void);
 const sdbs_kernels *sdbs_neon_kernels(void);
 
 const sdbs_kernels *sdbs_fastest_kernels(void);
+/* The fastest where they take turns with a decoder, which needs most of the time. */
+const sdbs_kernels *sdbs_kernels_beside_decoder(void);
 
 #endif

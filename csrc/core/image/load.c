@@ -126,9 +126,10 @@ static sdbs_code load_jpeg(const job *self, const uint8_t *data, size_t size) {
     int reduction =
         loader->draft && !jpeg.lossless ? sdbs_framing_reduction(&rendering.framing) : 1;
     sdbs_framing_reduce(&rendering.framing, reduction, width, height, jpeg.orientation);
-    if (jpeg.plain && loader->decoder)
-        return sdbs_render_jpeg(&rendering, loader->decoder, &jpeg, reduction, self->error);
-    return render_through_host(self, &rendering, &jpeg, reduction);
+    if (!jpeg.plain || !loader->decoder)
+        return render_through_host(self, &rendering, &jpeg, reduction);
+    rendering.kernels = sdbs_kernels_beside_decoder();
+    return sdbs_render_jpeg(&rendering, loader->decoder, &jpeg, reduction, self->error);
 }
 
 static sdbs_code load_encoded(const job *self, const uint8_t *data, size_t size) {
