@@ -208,7 +208,7 @@ def _no_threads(evidence: Evidence, index: int) -> str | None:
 def _decoding_in_python(evidence: Evidence, index: int) -> str | None:
     remedy = pictures.for_python_decoding(evidence.graph[index])
     # Faster decoding is no help to a stage that mostly waits for storage.
-    mostly_asleep = evidence.asleep[index] > evidence.seconds[index] / 2
+    mostly_asleep = evidence.asleep[index] > 4 * evidence.computing[index]
     if not remedy or (mostly_asleep and not evidence.gil_in_use):
         return None
     return f"{evidence.graph[index]} is the bottleneck: {remedy}."
