@@ -23,7 +23,7 @@ from sdbs import _storage
 
 COLUMNS = 40
 GROUP_ROWS = 100_000
-FILES = 16
+FILES = 8
 DELAY = 0.02
 
 
@@ -42,7 +42,9 @@ def write_integers(pa: Any, pq: Any, path: Path, groups: int) -> None:
             writer.write_table(table)
 
 
-def race_parquet(pa: Any, pq: Any, folder: Path, groups: int, *, cold: bool = False) -> None:
+def race_parquet(
+    pa: Any, pq: Any, folder: Path, groups: int, *, rounds: int = 1, cold: bool = False
+) -> None:
     path = folder / f"integers-{groups}.parquet"
     if not path.exists():
         write_integers(pa, pq, path, groups)
@@ -67,14 +69,14 @@ def race_parquet(pa: Any, pq: Any, folder: Path, groups: int, *, cold: bool = Fa
         ),
     }
     title = f"{groups * GROUP_ROWS:,} Parquet rows of {COLUMNS} integers, in batches of 4,096"
-    race(title + ", from a cold page cache" * cold, contenders, rounds=3)
+    race(title + ", from a cold page cache" * cold, contenders, rounds=rounds)
 
 
 def lines_read(paths: Any, interleave: int) -> Callable[[], int]:
     return lambda: count(sdbs.read_lines(paths, interleave=interleave).batch(BATCH))
 
 
-def race_interleave(title: str, paths: Any, rounds: int = 5) -> None:
+def race_interleave(title: str, paths: Any, rounds: int = 3) -> None:
     contenders = {f"interleave={n}": lines_read(paths, n) for n in (8, 1)}
     race(title, contenders, unit="lines", rounds=rounds)
 
@@ -113,9 +115,9 @@ def race_slow_reads(fsspec: Any) -> None:
             return SlowFile(self, path, self.store[path].getvalue())
 
     fsspec.register_implementation("slow", SlowSystem, clobber=True)
-    for n in range(FILES):
+    for n in range(2 * FILES):
         fsspec.filesystem("memory").pipe(f"/slow/{n}", (b"x" * 511 + b"\n") * 2048)
-    race_interleave(f"{FILES} files whose every read takes 20 ms", "slow://slow/*", rounds=2)
+    race_interleave(f"{2 * FILES} files whose every read takes 20 ms", "slow://slow/*", rounds=2)
 
 
 def serve(files: dict[str, bytes], address: Any) -> None:
@@ -162,7 +164,7 @@ def main() -> None:
     pa, pq = peer("pyarrow"), peer("pyarrow") and peer("pyarrow.parquet")
     with tempfile.TemporaryDirectory() as folder:
         if pq:
-            race_parquet(pa, pq, Path(folder), 12)
+            race_parquet(pa, pq, Path(folder), 12, rounds=3)
             race_parquet(pa, pq, Path(folder), 12, cold=True)
             race_parquet(pa, pq, Path(folder), 120)
         race_local_files(Path(folder))

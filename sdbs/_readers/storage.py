@@ -13,7 +13,8 @@ from sdbs._storage import DEFAULT, File, Options, urls
 COMPRESSIONS = ("infer", None, "gzip", "zlib", "bz2", "xz", "zstd")
 BLOCK_BYTES = 256 * 1024
 
-_STORED_BYTES = 64 * 1024  # of compressed data at once
+# A decompressor takes the GIL back after each call, which is slow while other files are parsed.
+_BLOCKS_PER_CALL = 4
 _TENSORFLOW_SPELLINGS = {"GZIP": "gzip", "ZLIB": "zlib", "": None}
 _BY_SUFFIX = {
     **dict.fromkeys([".gz", ".tgz", ".gzip"], "gzip"),
@@ -49,6 +50,8 @@ def blocks(
 ) -> Generator[bytes, None, None]:
     """The file's content. Damage raises after the bytes before it, and leaves the place unsaid."""
     compression = compression_of(file if isinstance(file, str) else file.path, compression)
-    size = BLOCK_BYTES if compression is None else _STORED_BYTES
-    with closing(_storage.stream(file, options, size)) as stored:
-        yield from decompressed(stored, compression, BLOCK_BYTES) if compression else stored
+    with closing(_storage.stream(file, options, BLOCK_BYTES)) as stored:
+        if compression is None:
+            yield from stored
+        else:
+            yield from decompressed(stored, compression, _BLOCKS_PER_CALL * BLOCK_BYTES)

@@ -131,10 +131,10 @@ def test_zeros_may_follow_a_stream_but_are_not_one(compression, write):
 
 @pytest.mark.parametrize("compression", SUFFIXES)
 def test_compressed_data_of_many_blocks(compression, write):
-    lines = [random.Random(0).randbytes(100_000).hex(), "a" * 4 * storage.BLOCK_BYTES, "b"]
+    lines = [random.Random(0).randbytes(100_000).hex(), "a" * 9 * storage.BLOCK_BYTES, "b"]
     path = write(compress("\n".join([*lines, ""]).encode(), compression) * 2)
     assert list(sdbs.read_lines(path, compression=compression)) == lines * 2
-    assert max(map(len, storage.blocks(str(path), compression))) <= storage.BLOCK_BYTES
+    assert max(map(len, storage.blocks(str(path), compression))) <= 4 * storage.BLOCK_BYTES
 
 
 def test_zstd_with_the_longest_window(write):
