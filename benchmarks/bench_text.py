@@ -76,7 +76,7 @@ def by_grain(grain: Any, documents: Documents, mode: str) -> int:
         stream = grain.experimental.FirstFitPackIterDataset(
             stream, length_struct=shape, num_packing_bins=128
         )
-    return tokens_in(stream.batch(BATCH), 128)
+    return tokens_in(stream.batch(BATCH), 64)
 
 
 def by_windows(tokens: np.ndarray) -> int:
@@ -84,6 +84,13 @@ def by_windows(tokens: np.ndarray) -> int:
     order = np.random.default_rng(0).permutation(len(windows))
     starts = range(0, len(order), BATCH)
     return sum(windows[order[i : i + BATCH]].astype(np.int64).size for i in starts)
+
+
+def by_stacked_windows(tokens: np.ndarray) -> int:
+    """As nanoGPT draws them."""
+    starts = np.random.default_rng(0).integers(len(tokens) - LENGTH, size=(4000, BATCH)).tolist()
+    batches = (np.stack([tokens[i : i + LENGTH].astype(np.int64) for i in row]) for row in starts)
+    return sum(batch.size for batch in batches)
 
 
 def packing(folder: Path) -> None:
@@ -94,16 +101,19 @@ def packing(folder: Path) -> None:
     cached = mapped.cache(folder / "cache")
     for mode in MODES:
         rows, stored = (ds.pack(LENGTH, mode=mode) for ds in (mapped, cached))
+        bare = mapped.pack(LENGTH, mode=mode, add=())
         stream = mapped.shuffle().take(50_000).pack(LENGTH, mode=mode)
         contenders = {
             "sdbs": partial(tokens_in, rows.shuffle().batch(BATCH)),
+            "sdbs, ids alone": partial(tokens_in, bare.shuffle().batch(BATCH)),
             "sdbs, from cache(path)": partial(tokens_in, stored.shuffle().batch(BATCH)),
             "sdbs, as a stream": partial(tokens_in, stream.batch(BATCH)),
-            "NumPy windows, ids alone": partial(by_windows, tokens),
+            "NumPy windows, by one index": partial(by_windows, tokens),
+            "NumPy windows, stacked": partial(by_stacked_windows, tokens),
         }
         if grain := peer("grain"):
             contenders["Grain"] = partial(by_grain, grain, Documents(tokens, lengths), mode)
-        race(f"Packed, shuffled batches of {BATCH}, {mode!r}", contenders, unit="tokens", rounds=5)
+        race(f"Packed, shuffled batches of {BATCH}, {mode!r}", contenders, unit="tokens", rounds=3)
         streamed = sum(np.count_nonzero(batch["segment_ids"]) for batch in stream.batch(BATCH))
         print(f"  fill: {lengths.sum() / (len(rows) * LENGTH):.3%}", end="")
         print(f", and as a stream {streamed / tokens_in(stream.batch(BATCH)):.3%}")

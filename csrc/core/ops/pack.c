@@ -68,6 +68,8 @@ static sdbs_code document_length(sdbs_context *context, const sdbs_stage *stage,
 /* Lists the rows' pieces, and the documents that they need. */
 static sdbs_code look_up(const pack *self, const int64_t *positions, int64_t count,
                          sdbs_packing_list *list, sdbs_error *error) {
+    if (!self->packer.whole)
+        sdbs_cuts_prefetch(&self->cuts, self->packer.length, positions, count);
     for (int64_t i = 0; i < count; i++) {
         if (self->packer.whole ? sdbs_fit_row(&self->fit, positions[i], &list->pieces, error)
                                : sdbs_cuts_row(&self->cuts, self->packer.length, positions[i],

@@ -41,6 +41,17 @@ sdbs_code sdbs_cuts_open(sdbs_cuts *cuts, const int64_t *words, int64_t count, s
     return SDBS_OK;
 }
 
+void sdbs_cuts_prefetch(const sdbs_cuts *cuts, int64_t length, const int64_t *rows, int64_t count) {
+    for (int64_t i = 0; i < count; i++) {
+        int64_t document = cuts->marks[rows[i] * length >> cuts->size.shift];
+        for (int ahead = 0; ahead < 3 && document >= 0 && document < cuts->size.documents;
+             ahead++) {
+            __builtin_prefetch(cuts->ends + document);
+            document += DOCUMENTS_PER_MARK;
+        }
+    }
+}
+
 sdbs_code sdbs_cuts_row(const sdbs_cuts *cuts, int64_t length, int64_t row, sdbs_pieces *pieces,
                         sdbs_error *error) {
     int64_t token = row * length, stop = sdbs_min(token + length, cuts->size.tokens);

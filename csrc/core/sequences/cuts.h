@@ -21,6 +21,8 @@ typedef struct sdbs_cuts {
 sdbs_code sdbs_cuts_plan(sdbs_words *lengths, sdbs_error *error);
 /* `words` must outlive `cuts`. */
 sdbs_code sdbs_cuts_open(sdbs_cuts *cuts, const int64_t *words, int64_t count, sdbs_error *error);
+/* Starts loading what these rows will need, so that their reads of memory overlap. */
+void sdbs_cuts_prefetch(const sdbs_cuts *cuts, int64_t length, const int64_t *rows, int64_t count);
 /* Appends the pieces of a row of `length` tokens. */
 sdbs_code sdbs_cuts_row(const sdbs_cuts *cuts, int64_t length, int64_t row, sdbs_pieces *pieces,
                         sdbs_error *error);

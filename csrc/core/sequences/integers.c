@@ -2,7 +2,12 @@
 
 #include <string.h>
 
+#include "core/base/numbers.h"
+
 #define INLINE static inline __attribute__((always_inline))
+#define RUN 32 /* values between prefetches */
+#define WRITE_AHEAD 2048
+#define READ_AHEAD 512
 
 /* Each loop below is written once. It is inlined with constant types, to be vectorised for each. */
 #define FOR_TYPE(type, constant, statement)                                                        \
@@ -83,6 +88,26 @@ __int128 sdbs_integer_read(sdbs_integer type, const char *from) {
     return type == SDBS_UINT64 ? (__int128)(uint64_t)value : (__int128)value;
 }
 
+/* A batch's memory has usually left the processor's cache, and is written half again as fast if it
+ * is asked for ahead. */
+INLINE void prefetch_run(const char *values, sdbs_integer type, int64_t at, uintptr_t ahead) {
+    uintptr_t first = (uintptr_t)(values + at * sdbs_integer_bytes(type)) + ahead;
+    for (int64_t byte = 0; byte < RUN * sdbs_integer_bytes(type); byte += 64)
+        __builtin_prefetch((const void *)(first + (uintptr_t)byte)); // NOLINT(*no-int-to-ptr)
+}
+
+/* Returns the bits that any value has, once `low` is taken from it. */
+INLINE uint64_t convert_run(char *restrict to, sdbs_integer to_type, const char *restrict from,
+                            sdbs_integer from_type, int64_t at, int64_t count, uint64_t low) {
+    uint64_t seen = 0;
+    for (int64_t i = 0; i < count; i++) {
+        int64_t value = load(from, from_type, at + i);
+        store(to, to_type, at + i, value);
+        seen |= (uint64_t)value - low;
+    }
+    return seen;
+}
+
 /* Returns whether all fitted. */
 INLINE bool convert(char *restrict to, sdbs_integer to_type, const char *restrict from,
                     sdbs_integer from_type, int64_t count) {
@@ -91,11 +116,13 @@ INLINE bool convert(char *restrict to, sdbs_integer to_type, const char *restric
     __int128 low = least(to_type) > least(from_type) ? least(to_type) : least(from_type);
     __int128 high = most(to_type) < most(from_type) ? most(to_type) : most(from_type);
     uint64_t seen = 0;
-    for (int64_t i = 0; i < count; i++) {
-        int64_t value = load(from, from_type, i);
-        store(to, to_type, i, value);
-        seen |= (uint64_t)value - (uint64_t)low;
+    int64_t at = 0;
+    for (; at + RUN <= count; at += RUN) {
+        prefetch_run(to, to_type, at, WRITE_AHEAD);
+        prefetch_run(from, from_type, at, READ_AHEAD);
+        seen |= convert_run(to, to_type, from, from_type, at, RUN, (uint64_t)low);
     }
+    seen |= convert_run(to, to_type, from, from_type, at, count - at, (uint64_t)low);
     return safe || seen <= (uint64_t)(high - low);
 }
 
@@ -105,9 +132,22 @@ INLINE bool convert_any(char *to, sdbs_integer to_type, const char *from, sdbs_i
     return false;
 }
 
-INLINE void count_up(char *to, sdbs_integer type, int64_t first, int64_t step, int64_t count) {
+INLINE void count_run(char *to, sdbs_integer type, int64_t first, int64_t step, int64_t at,
+                      int64_t count) {
+    first += at * step;
     for (int64_t i = 0; i < count; i++, first += step)
-        store(to, type, i, first);
+        store(to, type, at + i, first);
+}
+
+INLINE void count_up(char *to, sdbs_integer type, int64_t first, int64_t step, int64_t count) {
+    /* Vectors are stored faster where they do not cross a line of the cache. */
+    int64_t at = sdbs_min(count, (int64_t)(-(uintptr_t)to % 32) / sdbs_integer_bytes(type));
+    count_run(to, type, first, step, 0, at);
+    for (; at + RUN <= count; at += RUN) {
+        prefetch_run(to, type, at, WRITE_AHEAD);
+        count_run(to, type, first, step, at, RUN);
+    }
+    count_run(to, type, first, step, at, count - at);
 }
 
 INLINE void count_any(char *to, sdbs_integer type, int64_t first, int64_t step, int64_t count){

@@ -25,7 +25,8 @@ typedef struct sdbs_pieces {
 
 /* Adds `count` pieces that are not yet written, and returns the first. NULL if out of memory. */
 static inline sdbs_piece *sdbs_pieces_add(sdbs_pieces *pieces, int64_t count) {
-    if (!sdbs_grow(&pieces->items, &pieces->capacity, pieces->count + count, sizeof(sdbs_piece)))
+    if (!sdbs_grow(&pieces->items, &pieces->capacity, sdbs_max(pieces->count + count, 32),
+                   sizeof(sdbs_piece)))
         return NULL;
     pieces->count += count;
     return pieces->items + pieces->count - count;

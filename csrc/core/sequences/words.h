@@ -15,7 +15,7 @@ typedef struct sdbs_words {
 
 /* Adds `count` words that are not yet written, and returns the first. NULL if out of memory. */
 static inline int64_t *sdbs_words_add(sdbs_words *words, int64_t count) {
-    if (!sdbs_grow(&words->data, &words->capacity, sdbs_max(words->count + count, 1),
+    if (!sdbs_grow(&words->data, &words->capacity, sdbs_max(words->count + count, 64),
                    sizeof *words->data))
         return NULL;
     words->count += count;
