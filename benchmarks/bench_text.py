@@ -88,13 +88,13 @@ def by_windows(tokens: np.ndarray) -> int:
 
 def by_stacked_windows(tokens: np.ndarray) -> int:
     """As nanoGPT draws them."""
-    starts = np.random.default_rng(0).integers(len(tokens) - LENGTH, size=(4000, BATCH)).tolist()
+    starts = np.random.default_rng(0).integers(len(tokens) - LENGTH, size=(1000, BATCH)).tolist()
     batches = (np.stack([tokens[i : i + LENGTH].astype(np.int64) for i in row]) for row in starts)
     return sum(batch.size for batch in batches)
 
 
 def packing(folder: Path) -> None:
-    lengths = log_normal(200_000)
+    lengths = log_normal(100_000)
     index = write_corpus(folder / "corpus", lengths)
     tokens = np.asarray(np.memmap(index.with_suffix(".bin"), np.uint16, "r"))
     mapped = sdbs.from_tokens(index)
@@ -102,7 +102,7 @@ def packing(folder: Path) -> None:
     for mode in MODES:
         rows, stored = (ds.pack(LENGTH, mode=mode) for ds in (mapped, cached))
         bare = mapped.pack(LENGTH, mode=mode, add=())
-        stream = mapped.shuffle().take(50_000).pack(LENGTH, mode=mode)
+        stream = mapped.shuffle().take(20_000).pack(LENGTH, mode=mode)
         contenders = {
             "sdbs": partial(tokens_in, rows.shuffle().batch(BATCH)),
             "sdbs, ids alone": partial(tokens_in, bare.shuffle().batch(BATCH)),
@@ -128,10 +128,10 @@ def planned_anew(index: Path, documents: int, **how: Any) -> Timed:
 
 def planning(folder: Path) -> None:
     large = write_corpus(folder / "large", log_normal(10**7), with_tokens=False)
-    real = write_corpus(folder / "real", log_normal(500_000))
+    real = write_corpus(folder / "real", log_normal(200_000))
     for title, index, count, separator in [
         ("10^7 documents", large, 10**7, None),
-        ("500,000 documents, each read for a separator", real, 500_000, END),
+        ("200,000 documents, each read for a separator", real, 200_000, END),
     ]:
         contenders = {
             mode: partial(planned_anew, index, count, mode=mode, separator=separator)
@@ -176,7 +176,7 @@ def scale(folder: Path) -> None:
 
 def resuming(folder: Path) -> None:
     print("\nFrom a state at position 10^11 to the first batch, once planned")
-    sources = [write_corpus(folder / f"part{i}", log_normal(2000, i)) for i in range(100)]
+    sources = [write_corpus(folder / f"part{i}", log_normal(200, i)) for i in range(100)]
     for count in 2, 100:
         parts = [sdbs.from_tokens(index).pack(LENGTH).shuffle() for index in sources[:count]]
         ds, times = sdbs.mix(parts, until=10**12).auto_shard(8, 1).batch(BATCH), []
@@ -195,23 +195,23 @@ def rows_in(batches: Iterable[Any]) -> int:
 
 
 def mixing(folder: Path) -> None:
-    one = sdbs.from_tokens(write_corpus(folder / "one", log_normal(200_000))).pack(LENGTH).shuffle()
-    sources = [write_corpus(folder / f"part{i}", log_normal(2000, i)) for i in range(100)]
+    one = sdbs.from_tokens(write_corpus(folder / "one", log_normal(50_000))).pack(LENGTH).shuffle()
+    sources = [write_corpus(folder / f"part{i}", log_normal(500, i)) for i in range(100)]
     parts = [sdbs.from_tokens(index).pack(LENGTH).shuffle() for index in sources]
     many = sdbs.mix(parts, range(1, 101), until=len(one))
     contenders = {"a mix of 100": many.batch(BATCH), "one source": one.batch(BATCH)}
     timed = {name: partial(tokens_in, ds) for name, ds in contenders.items()}
     race("Packed, shuffled sources", timed, unit="tokens")
 
-    table = np.zeros((100, 1000, 3072), np.uint8) + 1
-    many = sdbs.mix([sdbs.from_arrays(part).shuffle() for part in table], until=100_000)
+    table = np.zeros((100, 400, 3072), np.uint8) + 1
+    many = sdbs.mix([sdbs.from_arrays(part).shuffle() for part in table], until=40_000)
     one = sdbs.from_arrays(table.reshape(-1, 3072)).shuffle()
     contenders = {"a mix of 100": many.batch(256), "one source": one.batch(256)}
     race("Shuffled rows of 3 KB", {name: partial(rows_in, ds) for name, ds in contenders.items()})
 
 
 def buckets(folder: Path) -> None:
-    lengths = log_normal(100_000).clip(1, LENGTH)
+    lengths = log_normal(50_000).clip(1, LENGTH)
     documents = sdbs.from_tokens(write_corpus(folder / "cut", lengths))
     kinds = {
         "bucket": documents.bucket(BATCH * LENGTH),
@@ -237,7 +237,7 @@ def tokenising(folder: Path) -> None:
     prose, rng = plays.read_text(), np.random.default_rng(0)
     tokenizer = tokenizers.ByteLevelBPETokenizer()
     tokenizer.train_from_iterator([prose], show_progress=False)
-    texts = [prose[rng.integers(len(prose) - size) :][:size] for size in log_normal(2048) * 3]
+    texts = [prose[rng.integers(len(prose) - size) :][:size] for size in log_normal(1024) * 3]
     corpus = folder / "corpus.jsonl"
     corpus.write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
     total = sum(map(len, tokenizer.encode_batch(texts)))

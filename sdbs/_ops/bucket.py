@@ -13,7 +13,7 @@ from sdbs._graph import Context, Graph
 from sdbs._ops.stage import Count, Description, SplitSize, Stage, Varies, no_files
 from sdbs._process_local import ProcessLocal
 from sdbs._sequences import columns, fields, planning
-from sdbs._sequences.stored import Key, Latest, Words
+from sdbs._sequences.stored import Latest, Words
 
 _ROWS_IN_A_SPLIT = 16_384  # so that few batches are short because a split ended
 
@@ -84,7 +84,7 @@ class Bucket(Stage):
 
     def _plan(self, context: Context) -> Words | None:
         if self.lengths is not None:
-            return self._latest.get().get(Key((), None), partial(self._make_plan, [self.lengths]))
+            return self._latest.get().get((), partial(self._make_plan, [self.lengths]))
         if not planning.is_needed(context):
             return None
         measurer = copy.copy(self)

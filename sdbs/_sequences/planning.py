@@ -9,8 +9,8 @@ from sdbs._cache.filling import build_threads
 from sdbs._graph import Context, Graph, bind, input_indices, reordered_by, subgraph
 from sdbs._ops.batch import Batch
 from sdbs._ops.cache import Cache
-from sdbs._ops.stage import Stage
-from sdbs._sequences.stored import Key, Latest, Words
+from sdbs._ops.stage import RowsVersion, Stage
+from sdbs._sequences.stored import Key, Latest, Words, find
 from sdbs._sharding import resolve
 
 _FEWEST_STORED = 10_000  # rows. Fewer are planned in about the time that a file takes to write
@@ -52,14 +52,12 @@ def is_quick_to_measure(graph: Graph) -> bool:
     )
 
 
-def _key(inputs: Graph, own: object, rows: int) -> Key:
-    """`inputs` have just been bound to run, so their files and caches are open."""
-    versions = [stage.rows_version() for stage, _ in _after_caches(inputs)]
-    orders = [(stage.name, stage.order_fields()) for stage in inputs]
-    suffix = None
-    if rows >= _FEWEST_STORED and all(version.shared for version in versions):
-        suffix = ".plan" if all(version.lasting for version in versions) else ".brief"
-    return Key((own, orders, [version.facts for version in versions]), suffix)
+def _suffix(inputs: Graph, versions: list[RowsVersion]) -> str | None:
+    """How a plan of these rows is stored: see `Key`."""
+    rows = bind(inputs, running=False).length  # None for a stream's cache, which may well be large
+    if (rows is not None and rows < _FEWEST_STORED) or not all(each.shared for each in versions):
+        return None
+    return ".plan" if all(each.lasting for each in versions) else ".brief"
 
 
 @contextlib.contextmanager
@@ -85,12 +83,13 @@ def get_plan(
     make: Callable[[Iterable[Any]], Words],
 ) -> Words:
     """`make` gets arrays of the lengths that `measurer` yields. `own` is what else it goes by."""
-    inputs = context.inputs()
+    inputs = context.inputs()  # they have just been bound, so their files and caches are open
+    versions = [stage.rows_version() for stage, _ in _after_caches(inputs)]
+    orders = [(stage.name, stage.order_fields()) for stage in inputs]
+    facts = own, orders, [version.facts for version in versions]
 
     def measure() -> Words:
         with _lengths((*inputs, measurer)) as chunks:
             return make(chunks)
 
-    # A stream's cache does not know its length here, and may well be large.
-    rows = bind(inputs, running=False).length
-    return latest.get(_key(inputs, own, _FEWEST_STORED if rows is None else rows), measure)
+    return latest.get(facts, lambda: find(Key(facts, _suffix(inputs, versions)), measure))

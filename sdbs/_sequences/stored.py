@@ -31,9 +31,9 @@ class Key(NamedTuple):
 
 
 def folder() -> str:
-    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    cache = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
     index = os.environ.get("SDBS_INDEX_DIR") or os.path.join(cache, "sdbs", "index")
-    return os.path.join(index, "plans")
+    return os.path.join(os.path.expanduser(index), "plans")
 
 
 def _checksum(words: Words) -> int:
@@ -127,11 +127,11 @@ class Latest:
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
-        self._held: tuple[Key, Words] | None = None
+        self._held: tuple[object, Words] | None = None
 
-    def get(self, key: Key, make: Callable[[], Words]) -> Words:
+    def get(self, facts: object, make: Callable[[], Words]) -> Words:
         with self._lock:
-            if not self._held or self._held[0] != key:
+            if not self._held or self._held[0] != facts:
                 self._held = None  # so that two are never in memory
-                self._held = key, find(key, make)
+                self._held = facts, make()
             return self._held[1]

@@ -1,12 +1,7 @@
 /* Arrays of token ids that lie in mapped files. Its rows point into them, and copy nothing. */
-#include "core/base/numbers.h"
-#include "core/base/sorted.h"
 #include "core/base/wait.h"
 #include "core/run/cursor.h"
 #include "core/sequences/token_files.h"
-#include "core/sequences/words.h"
-
-#define LOOK_AHEAD 8
 
 typedef struct tokens {
     const sdbs_token_files *files; /* NULL until the plan is bound to run */
@@ -38,38 +33,6 @@ static sdbs_code measure(sdbs_stage *stage, sdbs_error *error) {
                : sdbs_fail_memory(error);
 }
 
-static const sdbs_token_file *file_of(const sdbs_token_files *files, int64_t position) {
-    return &files->files[sdbs_rank(files->files, files->count, sizeof(sdbs_token_file),
-                                   position + 1) -
-                         1];
-}
-
-static sdbs_code find(const sdbs_token_files *files, int64_t position, sdbs_cell *cell,
-                      sdbs_error *error) {
-    const sdbs_token_file *file = file_of(files, position);
-    int64_t at = position - file->first, start = at * file->window, stop = start + file->window;
-    int shift = __builtin_ctz((unsigned)files->item_bytes);
-    if (file->ends) {
-        start = at ? file->ends[at - 1] : 0;
-        stop = file->ends[at];
-        if (start < 0 || start > stop || stop > file->tokens)
-            return sdbs_fail_plan(error);
-    } else if (!file->window) {
-        if (sdbs_megatron_find(&file->index, at, &start, &stop, error))
-            return error->code;
-        start >>= shift;
-        stop >>= shift;
-    }
-    *cell = (sdbs_cell){.data = file->data + (start << shift), .length = stop - start};
-    return SDBS_OK;
-}
-
-static void prefetch(const sdbs_token_files *files, int64_t position) {
-    const sdbs_token_file *file = file_of(files, position);
-    if (file->index.firsts)
-        sdbs_megatron_prefetch(&file->index, position - file->first);
-}
-
 static sdbs_code eval(sdbs_context *context, const sdbs_stage *stage, uint64_t epoch_key,
                       int64_t *positions, int64_t count, sdbs_block *out) {
     (void)epoch_key;
@@ -80,22 +43,18 @@ static sdbs_code eval(sdbs_context *context, const sdbs_stage *stage, uint64_t e
         sdbs_table_release(table);
         return sdbs_fail_memory(context->error);
     }
-    int64_t start = sdbs_now(), found = 0, ahead = 0;
-    sdbs_code code = SDBS_OK;
-    for (; found < count; found++) {
-        for (; ahead < sdbs_min(found + LOOK_AHEAD, count); ahead++) {
-            if (!ahead || positions[ahead] != positions[ahead - 1] + 1)
-                prefetch(self->files, positions[ahead]);
-        }
-        if ((code = find(self->files, positions[found], &cells[found], context->error)))
-            break;
-    }
+    int64_t start = sdbs_now(), found = count;
+    sdbs_code code = sdbs_token_files_find(self->files, positions, &found, cells, context->error);
     table->columns[0] = (sdbs_column){.storage = SDBS_CELLS, .cells = cells};
     sdbs_table_finish(table);
     sdbs_code added = sdbs_block_add_table(out, table, positions, found, context->error);
     sdbs_table_release(table);
     sdbs_context_charge(context, stage, found, start);
     return added ? added : code;
+}
+
+const sdbs_token_files *sdbs_token_files_of(const sdbs_stage *stage) {
+    return stage->op->eval == eval ? ((const tokens *)stage->own)->files : NULL;
 }
 
 const sdbs_op sdbs_from_tokens_op = {

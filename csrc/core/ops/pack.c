@@ -1,4 +1,5 @@
 /* Packs documents into rows of one length. With a plan it is indexed, and without one a stream. */
+#include "core/base/host.h"
 #include "core/run/calls.h"
 #include "core/run/cursor.h"
 #include "core/run/eval.h"
@@ -6,9 +7,11 @@
 #include "core/sequences/fit.h"
 #include "core/sequences/lengths.h"
 #include "core/sequences/packing.h"
+#include "core/sequences/token_files.h"
 
 /* Bounds the documents in hand, and keeps a row in the processor's cache until it is used. */
 #define TOKENS_AT_ONCE (INT64_C(1) << 16)
+#define CELLS_AT_ONCE 256
 
 typedef struct pack {
     sdbs_packer packer;
@@ -65,6 +68,25 @@ static sdbs_code document_length(sdbs_context *context, const sdbs_stage *stage,
     return code;
 }
 
+/* The largest corpora are files of tokens, whose documents can be measured without making rows. */
+static sdbs_code measure_files(sdbs_context *context, const pack *self,
+                               const sdbs_token_files *files, const int64_t *positions,
+                               int64_t count, sdbs_block *out) {
+    sdbs_host_leave();
+    sdbs_code code = sdbs_block_reserve(out, count, context->error);
+    for (int64_t first = 0; first < count && !code; first += CELLS_AT_ONCE) {
+        sdbs_cell cells[CELLS_AT_ONCE];
+        int64_t found = sdbs_min(CELLS_AT_ONCE, count - first);
+        code = sdbs_token_files_find(files, positions + first, &found, cells, context->error);
+        if (self->packer.separates)
+            sdbs_token_files_add_separators(files, self->packer.separator, cells, found);
+        for (int64_t i = 0; i < found; i++)
+            out->rows[out->count++] = (sdbs_row){self->lengths, {.at = cells[i].length}, 0};
+        code = code ? code : sdbs_context_check(context);
+    }
+    return code;
+}
+
 /* Lists the rows' pieces, and the documents that they need. */
 static sdbs_code look_up(const pack *self, const int64_t *positions, int64_t count,
                          sdbs_packing_list *list, sdbs_error *error) {
@@ -113,6 +135,9 @@ static sdbs_code eval_some(sdbs_context *context, const sdbs_stage *stage, uint6
 static sdbs_code eval(sdbs_context *context, const sdbs_stage *stage, uint64_t epoch_key,
                       int64_t *positions, int64_t count, sdbs_block *out) {
     const pack *self = stage->own;
+    const sdbs_token_files *files = self->measures ? sdbs_token_files_of(stage->inputs[0]) : NULL;
+    if (files)
+        return measure_files(context, self, files, positions, count, out);
     if (self->measures)
         return sdbs_eval_lengths(context, stage, epoch_key, positions, count, document_length,
                                  self->lengths, out);
