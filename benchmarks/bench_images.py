@@ -119,9 +119,9 @@ class Parts:
 
         def seconds_per_step(batches: Any) -> float:
             times = []
-            for _, _ in zip(range(8), batches, strict=False):
+            for _, _ in zip(range(6), batches, strict=False):
                 start = time.perf_counter()
-                for _ in range(200):
+                for _ in range(50):
                     model(x).sum().backward()
                 times.append(time.perf_counter() - start)
             return statistics.mean(times)
@@ -131,7 +131,7 @@ class Parts:
                 return seconds_per_step(loader)
 
         ways: dict[str, Callable[[], float]] = {
-            "alone": lambda: seconds_per_step(range(8)),
+            "alone": lambda: seconds_per_step(range(6)),
             "beside load_image": lambda: beside(photos.load_image("image", **RANDOM)),
             "beside Pillow in a map": lambda: beside(in_python),
         }
