@@ -236,8 +236,8 @@ def tokenising(folder: Path) -> None:
         return
     prose, rng = plays.read_text(), np.random.default_rng(0)
     tokenizer = tokenizers.ByteLevelBPETokenizer()
-    tokenizer.train_from_iterator([prose], show_progress=False)
-    texts = [prose[rng.integers(len(prose) - size) :][:size] for size in log_normal(1024) * 3]
+    tokenizer.train_from_iterator([prose[:200_000]], vocab_size=4000, show_progress=False)
+    texts = [prose[rng.integers(len(prose) - size) :][:size] for size in log_normal(768) * 3]
     corpus = folder / "corpus.jsonl"
     corpus.write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
     total = sum(map(len, tokenizer.encode_batch(texts)))
@@ -266,7 +266,7 @@ def tokenising(folder: Path) -> None:
     if datasets := peer("datasets"):
         datasets.disable_progress_bars()
         contenders["datasets.map"] = partial(by_datasets, datasets)
-    race("Tokenising JSONL into a stored cache", contenders, unit="tokens", rounds=5)
+    race("Tokenising JSONL into a stored cache", contenders, unit="tokens", rounds=3)
 
 
 PARTS = packing, planning, scale, resuming, mixing, buckets, tokenising

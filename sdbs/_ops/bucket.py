@@ -82,15 +82,18 @@ class Bucket(Stage):
     def _make_plan(self, lengths: Iterable[Any]) -> Words:
         return _core.plan_buckets(lengths, *self._budget)
 
+    def _measurer(self) -> Stage:
+        measurer = copy.copy(self)
+        measurer._measures = True
+        return measurer
+
     def _plan(self, context: Context) -> Words | None:
         if self.lengths is not None:
             return self._latest.get().get((), partial(self._make_plan, [self.lengths]))
         if not planning.is_needed(context):
             return None
-        measurer = copy.copy(self)
-        measurer._measures = True
         own = "bucket", self._budget
-        return planning.get_plan(context, self._latest.get(), own, measurer, self._make_plan)
+        return planning.get_plan(context, self._latest.get(), own, self._measurer, self._make_plan)
 
     def for_core(self, context: Context) -> Description:
         has_plan = not (self.streams or self._measures)

@@ -118,7 +118,7 @@ class FromTokens(Stage):
         return {"files": self.paths, **self.identity()}
 
     def arguments(self) -> str:
-        shown = repr(os.path.basename(self.paths[0]))
+        shown = repr(self.paths[0].rpartition("/")[2])
         shown += f" and {len(self.paths) - 1} more" if len(self.paths) > 1 else ""
         shown += f", window={self.window}" if self.window else ""
         return shown + ("" if self.separator is None else f", separator={self.separator}")

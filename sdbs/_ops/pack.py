@@ -79,15 +79,18 @@ class Pack(Stage):
     def identity(self) -> dict[str, Any]:
         return {**self.params, "streams": self.streams}
 
-    def _plan(self, context: Context) -> Any:
+    def _measurer(self) -> Stage:
         measurer = copy.copy(self)
         measurer._measures = True
+        return measurer
+
+    def _plan(self, context: Context) -> Any:
         whole = self.mode == "whole"
         return planning.get_plan(
             context,
             self._latest.get(),
             ("pack", self.separator, whole and self.length),
-            measurer,
+            self._measurer,
             lambda lengths: _core.plan_packing(lengths, self.length, whole),
         )
 

@@ -79,17 +79,17 @@ def get_plan(
     context: Context,
     latest: Latest,
     own: object,
-    measurer: Stage,
+    measurer: Callable[[], Stage],
     make: Callable[[Iterable[Any]], Words],
 ) -> Words:
-    """`make` gets arrays of the lengths that `measurer` yields. `own` is what else it goes by."""
+    """`make` gets arrays of the lengths that `measurer()` yields. It also goes by `own`."""
     inputs = context.inputs()  # they have just been bound, so their files and caches are open
     versions = [stage.rows_version() for stage, _ in _after_caches(inputs)]
     orders = [(stage.name, stage.order_fields()) for stage in inputs]
     facts = own, orders, [version.facts for version in versions]
 
     def measure() -> Words:
-        with _lengths((*inputs, measurer)) as chunks:
+        with _lengths((*inputs, measurer())) as chunks:
             return make(chunks)
 
     return latest.get(facts, lambda: find(Key(facts, _suffix(inputs, versions)), measure))
