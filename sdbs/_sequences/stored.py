@@ -14,6 +14,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from sdbs import _core
+from sdbs._files.indexes import default_folder
 
 Words: TypeAlias = NDArray[np.int64]
 
@@ -31,9 +32,7 @@ class Key(NamedTuple):
 
 
 def folder() -> str:
-    cache = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-    index = os.environ.get("SDBS_INDEX_DIR") or os.path.join(cache, "sdbs", "index")
-    return os.path.join(os.path.expanduser(index), "plans")
+    return os.path.join(default_folder(), "plans")
 
 
 def _checksum(words: Words) -> int:
