@@ -14,7 +14,6 @@ import xxhash
 from numpy.typing import NDArray
 
 from sdbs import _core
-from sdbs._files.indexes import default_folder
 
 Words: TypeAlias = NDArray[np.int64]
 
@@ -32,6 +31,8 @@ class Key(NamedTuple):
 
 
 def folder() -> str:
+    from sdbs._files.indexes import default_folder  # its readers import Dataset, which needs this
+
     return os.path.join(default_folder(), "plans")
 
 
