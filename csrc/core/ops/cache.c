@@ -176,7 +176,8 @@ static sdbs_code eval_chunk(sdbs_context *context, const sdbs_stage *stage, uint
             if (!records[i])
                 *next++ = positions[i];
         }
-        code = fill(context, stage, epoch_key, missed, next - missed, rows);
+        if (next > missed)
+            code = fill(context, stage, epoch_key, missed, next - missed, rows);
     }
     for (int64_t i = 0; code && first + i < out->count; i++) {
         if (sdbs_row_is_hole(&rows[i]))

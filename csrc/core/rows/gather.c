@@ -220,6 +220,7 @@ static sdbs_code gather_numbers(gathering *self, int column, sdbs_error *error) 
     sdbs_gatherer *gatherer = self->gatherer;
     sdbs_layout *layout = self->batch->layout;
     int64_t shape[SDBS_MAX_AXES];
+    shape[0] = 0;
     stacking work = {self->rows,
                      self->count,
                      column,

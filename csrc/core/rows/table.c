@@ -91,7 +91,7 @@ void sdbs_row_clear(sdbs_row *row) {
 int64_t sdbs_cell_shape(const sdbs_cell *cell, const sdbs_type *type, int64_t *shape) {
     int64_t bytes = type->item_bytes;
     for (int axis = 0; axis < type->axes; axis++) {
-        shape[axis] = axis ? cell->inner[axis - 1] : cell->length;
+        shape[axis] = axis && cell->inner ? cell->inner[axis - 1] : cell->length;
         bytes = sdbs_multiply_capped(bytes, shape[axis]);
     }
     return bytes;
