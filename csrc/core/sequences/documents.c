@@ -121,6 +121,7 @@ sdbs_code sdbs_document_read(sdbs_context *context, const sdbs_stage *stage, sdb
     if (packer->separates) {
         sdbs_cell ids = sdbs_cell_of(row, document->form->ids);
         sdbs_integer type = sdbs_stored_integer(&ids, &layout->types[document->form->ids]);
+        // NOLINTNEXTLINE(*NullPointerArithm): plain_length found that it is not missing
         const char *last = ids.data + (length - 1) * sdbs_integer_bytes(type);
         document->length += sdbs_integer_read(type, last) != packer->separator;
     }

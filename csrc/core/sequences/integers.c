@@ -151,7 +151,7 @@ INLINE void count_up(char *to, sdbs_integer type, int64_t first, int64_t step, i
 }
 
 INLINE void count_any(char *to, sdbs_integer type, int64_t first, int64_t step, int64_t count){
-    FOR_TYPE(type | 1U, out, count_up(to, out, first, step, count))}
+    FOR_TYPE((sdbs_integer)(type | 1U), out, count_up(to, out, first, step, count))}
 
 INLINE bool all_ones(const char *from, sdbs_integer type, int64_t count) {
     int64_t others = 0;
@@ -198,6 +198,6 @@ void sdbs_integers_count(char *to, sdbs_integer type, int64_t first, int64_t ste
 }
 
 bool sdbs_integers_are_ones(const char *from, sdbs_integer type, int64_t count) {
-    FOR_TYPE(type | 1U, in, return all_ones(from, in, count))
+    FOR_TYPE((sdbs_integer)(type | 1U), in, return all_ones(from, in, count))
     return false;
 }
