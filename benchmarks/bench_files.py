@@ -222,11 +222,11 @@ def with_energon(setting: Setting, paths: list[Path]) -> Contender:
         split_part="train",
         training=True,
         decoder=None,
-        worker_config=(config := energon.WorkerConfig(rank=0, world_size=1, num_workers=0)),
+        worker_config=energon.WorkerConfig(rank=0, world_size=1, num_workers=0),
         max_samples_per_sequence=1,
     )
-    loader = energon.get_loader(factory.build(), worker_config=config)
-    return lambda: rows_in(itertools.islice(loader, SAMPLES * setting.scale))
+    loader = energon.get_loader(factory.build())
+    return lambda: rows_in(itertools.islice(loader, SAMPLES // 4))  # it never ends
 
 
 def race_tar(setting: Setting) -> None:
@@ -344,7 +344,7 @@ def race_remote(setting: Setting) -> None:
 
         contenders = {"30 ms a request": lambda: epoch(0.03), "no delay": lambda: epoch(0)}
         title = f"{len(paths) * SAMPLES // SHARDS:,} tar samples from a server, chunks=16"
-        race(title, contenders, unit="B", rounds=3)
+        race(title, contenders, unit="B", rounds=2)
         server.sent.value = 0
         delivered = sum(epoch(0.03, 4, rank).items for rank in range(4))
         print(f"  4 ranks fetched {server.sent.value / delivered:.2f} bytes for each delivered")
