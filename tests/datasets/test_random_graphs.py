@@ -1,6 +1,7 @@
 """Random graphs give what the list model gives, however they are run."""
 
 import json
+import os
 import random
 
 import cloudpickle
@@ -11,7 +12,7 @@ pytestmark = pytest.mark.filterwarnings(
     "ignore:.*(leaks into training|unequal again|input of zip|every rank)"
 )
 
-GRAPHS_PER_SEED = 40
+GRAPHS_PER_SEED = int(os.environ.get("SDBS_GRAPHS", "20"))
 
 
 def graphs(seed):

@@ -145,10 +145,11 @@ void *sdbs_native_output(sdbs_native_call *call, const int64_t *shape, sdbs_erro
         return NULL;
     }
     /* Whatever the row's place is, its value is the only one. */
-    table->columns[column].row_stride = 0;
+    sdbs_column *output = &table->columns[column];
+    output->row_stride = 0; /* NOLINT(clang-analyzer-security.ArrayBound): it is not negative. */
     sdbs_table_finish(table);
     sdbs_host_leave(); /* an allocator may have entered */
-    return table->columns[column].data;
+    return output->data;
 }
 
 /* A table of one value, which it borrows. NULL if out of memory. */
