@@ -160,12 +160,10 @@ static sdbs_code append_tuples(sdbs_context *context, const sdbs_stage *stage, c
         code = (in_columns ? zip_columns : zip_objects)(context, stage, sides, count, out);
     sdbs_row *tuples = out->rows + first;
     count = out->count - first;
-    for (int64_t i = 0; i < count; i++)
-        tuples[i].origin = sides[0].rows[i].origin;
-    for (int k = 1; k < stage->input_count; k++) {
+    for (int k = 0; k < stage->input_count; k++) {
         const sdbs_row *rows = sides[k].rows;
         for (int64_t i = 0; i < count; i++)
-            tuples[i].origin = sdbs_hash(tuples[i].origin, rows[i].origin);
+            tuples[i].origin = k ? sdbs_hash(tuples[i].origin, rows[i].origin) : rows[i].origin;
     }
     sdbs_context_charge(context, stage, count, start);
     return code;
