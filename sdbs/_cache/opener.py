@@ -19,6 +19,7 @@ from sdbs._errors import CacheFullError
 from sdbs._fingerprint.fingerprint import Fingerprint, Readings
 from sdbs._graph import Context, Graph, Links, bind, label
 from sdbs._machine import discover_rank
+from sdbs._ops.stage import Count
 
 
 @dataclass
@@ -86,9 +87,16 @@ class Opener:
         self._unknown.update((id(thing), thing) for _, thing in fingerprint.unknown)
         return xxhash.xxh3_128_hexdigest(f"{fingerprint.digits} {self._secret} {ids}".encode())
 
-    def _length(self, source: Graph) -> int:
+    def _length(self, source: Graph, binding: _Binding) -> int:
         if self._of_stream:
             return folders.STREAM
+        # An earlier cache may know, which spares a chain from binding each of its beginnings.
+        for end in range(len(source), 0, -1):
+            _, earlier = binding.opened.get(tuple(map(id, source[:end])), ((), None))
+            if earlier:
+                return earlier.store.describe()["length"]
+            if source[end - 1].changes_count is not Count.SAME or source[end - 1].inputs != 1:
+                break
         length = bind(source, running=False).length
         return (bind(source, running=True).length or 0) if length is None else length
 
@@ -116,7 +124,7 @@ class Opener:
 
     def _open(self, graph: Graph, binding: _Binding) -> Filling | None:
         source = graph[:-1]
-        length, fingerprint = self._length(source), Fingerprint(graph, binding.readings)
+        length, fingerprint = self._length(source, binding), Fingerprint(graph, binding.readings)
         digits = self._digits(fingerprint)
         store = self._store
         if not (store and self._store_digits == digits and store.is_current()):
