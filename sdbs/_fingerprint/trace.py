@@ -251,7 +251,8 @@ class Trace:
         yield "defaults", (function.__defaults__, function.__kwdefaults__)
         yield "", function.__dict__
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            yield from self._variable(cell, name, cell_value(cell), uses.cells.get(name))
+            if name != "__classdict__":  # for annotations, in Python 3.14: its class is read anyway
+                yield from self._variable(cell, name, cell_value(cell), uses.cells.get(name))
         if version:
             return
         self.settings.modules.add(module)
