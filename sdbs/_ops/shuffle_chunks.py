@@ -36,8 +36,7 @@ def _sources(graph: Graph) -> Iterator[tuple[FileSource, Graph]]:
 
 
 def _is_map(stage: Stage) -> bool:
-    one_for_one = stage.is_map
-    return one_for_one and not isinstance(stage, Distribute)
+    return stage.is_map and not isinstance(stage, Distribute)
 
 
 class ShuffleChunks(Stage):

@@ -82,7 +82,11 @@ def opened(file: File) -> Iterator[Any]:
 
 def check_unchanged(file: File | None, source: Any) -> None:
     if file and not file.remote:
-        local.check(file.path, os.fstat(source.fileno()), file.size, file.version)
+        try:
+            status = os.fstat(source.fileno())
+        except AttributeError:  # which an older pyarrow's `fileno` raises
+            status = os.stat(file.path)
+        local.check(file.path, status, file.size, file.version)
 
 
 @contextlib.contextmanager
