@@ -51,7 +51,9 @@ static void free_kept(PyObject *capsule) {
 
 static kept_generator *add_kept(PyObject *owned, PyObject *key) {
     kept_generator *self = PyMem_Calloc(1, sizeof *self);
-    PyObject *capsule = self ? PyCapsule_New(self, NULL, free_kept) : PyErr_NoMemory();
+    if (!self)
+        return (void *)PyErr_NoMemory();
+    PyObject *capsule = PyCapsule_New(self, NULL, free_kept);
     if (!capsule) {
         PyMem_Free(self);
         return NULL;

@@ -145,8 +145,9 @@ void *sdbs_native_output(sdbs_native_call *call, const int64_t *shape, sdbs_erro
         return NULL;
     }
     /* Whatever the row's place is, its value is the only one. */
+    /* NOLINTNEXTLINE(clang-analyzer-security.ArrayBound): no part has a negative column. */
     sdbs_column *output = &table->columns[column];
-    output->row_stride = 0; /* NOLINT(clang-analyzer-security.ArrayBound): it is not negative. */
+    output->row_stride = 0;
     sdbs_table_finish(table);
     sdbs_host_leave(); /* an allocator may have entered */
     return output->data;
