@@ -77,7 +77,9 @@ def test_batches_and_random_draws_equal_pytorchs(dataset, arguments):
         {"batch_size": 5, "drop_last": True},
         {"batch_size": 5, "collate_fn": cases.as_text},
     ],
-    ids=str,
+    ids=lambda options: ", ".join(
+        f"{key}={getattr(value, '__name__', value)}" for key, value in options.items()
+    ),
 )
 def test_an_iterable_dataset_equals_pytorchs(arguments):
     ours = sdbs.torch.DataLoader(cases.Stream(), **arguments)
