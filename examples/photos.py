@@ -72,9 +72,10 @@ def label(sample: dict[str, Any]) -> int:
 def open_photos(source: str) -> tuple[sdbs.Dataset, int]:
     """Elements with an "image" and a "label", and the number of classes."""
     if source.endswith(SHARDS):
-        labels = sdbs.from_tar(source, suffixes=["cls"]).map(label).ignore_errors()
-        if not labels:
+        samples = sdbs.from_tar(source, suffixes=["cls"])
+        if not any("cls" in sample for sample in samples.head(100)):
             raise ValueError(f"{source} has no labels: 1.jpg needs a 1.cls beside it")
+        labels = samples.map(label).ignore_errors()
         return sdbs.from_tar(source).map(image_and_label), max(labels) + 1
     photos = sdbs.from_image_folder(source)
     return photos, len(photos.classes)
@@ -128,7 +129,7 @@ def join_ranks() -> tuple[int, int, torch.device]:
 
 def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("source", help="a folder with one of photos for each class, or tar shards")
+    parser.add_argument("source", help='a folder of class folders, or shards as a quoted "*.tar"')
     parser.add_argument("--size", type=int, default=64, help="of the square crops, in pixels")
     parser.add_argument("--batch", type=int, default=24, help="photos in a step, over all ranks")
     parser.add_argument("--epochs", type=int, default=20)
@@ -141,12 +142,18 @@ def main() -> None:
     parser = make_parser()
     arguments = parser.parse_args()
     rank, ranks, device = join_ranks()
-    if arguments.batch % ranks:
+    if arguments.checkpoint and not arguments.checkpoint.parent.is_dir():
+        parser.error(f"there is no folder {arguments.checkpoint.parent} for the checkpoint")
+    if arguments.batch < 1 or arguments.batch % ranks:
         parser.error(f"--batch {arguments.batch} cannot be divided between {ranks} ranks")
     try:
         photos, classes = open_photos(arguments.source)
     except (OSError, ValueError) as error:
         parser.error(str(error))
+    if classes < 2:
+        parser.error(
+            f"{arguments.source} has only one class: give the folder that has one for each"
+        )
     train, held_out = (
         sdbs.torch.Loader(part, device=device)
         for part in pipelines(photos, arguments.size, arguments.batch // ranks)

@@ -310,7 +310,9 @@ class Dataset:
     def concatenate(self, other: "Dataset") -> "Dataset":
         """Follow this dataset by `other`. For many datasets, use `sdbs.concatenate`."""
         check_dataset("concatenate", other)
-        return Dataset(joined([self._graph, other._graph], Concatenate(2)))
+        graph = joined([self._graph, other._graph], Concatenate(2))
+        _pitfalls.check_labels(graph)
+        return Dataset(graph)
 
     def repeat(self, n: int | None = None) -> "Dataset":
         """Repeat `n` times, or endlessly. Each repetition reshuffles and draws anew."""

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from sdbs._graph import Graph, contexts, disordered_by, reordered_by
 from sdbs._ops.auto_shard import AutoShard
+from sdbs._ops.from_image_folder import FromImageFolder
 from sdbs._ops.ignore_errors import IgnoreErrors, replaces_in
 from sdbs._ops.stage import Stage, Varies
 
@@ -60,6 +61,20 @@ def check_repeated_work(graph: Graph) -> None:
 def _seeds_of_reshuffles(graph: Graph) -> set[int]:
     reordering = (stage for stage in graph if stage.varies_by_epoch is Varies.ORDER)
     return {stage.params["seed"] for stage in reordering if "seed" in stage.params}
+
+
+def check_labels(graph: Graph) -> None:
+    """Each folder numbers its own classes, so joining two can give a label two meanings."""
+    folders = (stage for stage in graph if isinstance(stage, FromImageFolder))
+    names: dict[int, str] = {}
+    for label, name in (pair for folder in folders for pair in enumerate(folder.classes)):
+        if names.setdefault(label, name) != name:
+            warnings.warn(
+                f"label {label} is {names[label]!r} in one folder and {name!r} in another: "
+                "give each from_image_folder the same classes=",
+                stacklevel=3,
+            )
+            return
 
 
 def check_zip(graphs: Sequence[Graph]) -> None:

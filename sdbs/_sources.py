@@ -91,6 +91,8 @@ def zip(*datasets: Dataset) -> Dataset:
     """Tuples of the datasets' elements, side by side, until the shortest ends."""
     if not datasets:
         raise ValueError("zip needs at least one dataset")
+    if isinstance(datasets[0], list | tuple):
+        raise TypeError("zip takes sdbs datasets one by one, as in sdbs.zip(a, b), not in a list")
     for dataset in datasets:
         check_dataset("zip", dataset)
     _pitfalls.check_zip([dataset._graph for dataset in datasets])
@@ -117,4 +119,6 @@ def concatenate(datasets: Iterable[Dataset]) -> Dataset:
         graphs.append(dataset._graph)
     if not graphs:
         raise ValueError("concatenate needs at least one dataset")
-    return Dataset(graphs[0] if len(graphs) == 1 else joined(graphs, Concatenate(len(graphs))))
+    graph = graphs[0] if len(graphs) == 1 else joined(graphs, Concatenate(len(graphs)))
+    _pitfalls.check_labels(graph)
+    return Dataset(graph)

@@ -71,7 +71,11 @@ def for_load_image(upstream: Graph) -> str | None:
         return f"sdbs was built without libjpeg-turbo, so Pillow decodes: {INSTALL_HEADERS}"
     remedy = "add .cache() after it, before any shuffle"
     if stage.options.is_random:
-        remedy = "decode once, with load_image(resize=256).cache() before the shuffle"
+        # The usual margin for crops is 256 to 224.
+        side = stage.options.size and round(max(stage.options.size) * 256 / 224)
+        given = ["" if stage.field is None else repr(stage.field), f"resize={side}" if side else ""]
+        call = f"load_image({', '.join(filter(None, given))})"
+        remedy = f"decode once, with {call}.cache() before the shuffle"
     if not stage.options.draft and (stage.options.size or stage.options.resize):
-        remedy += ", or pass draft=True if the photos are much larger than the result"
+        remedy += ", or pass draft=True if they are JPEGs much larger than the result"
     return remedy

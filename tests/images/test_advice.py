@@ -66,7 +66,7 @@ def test_pillow_work_that_is_no_decoding_is_not():
 def test_slow_decoding_is_pointed_to_a_cache_and_to_draft(monkeypatch):
     require("sdbs._jpeg")
     crops = sdbs.from_sequence(PHOTOS).load_image(size=64, crop="random").batch(4)
-    assert "load_image(resize=256).cache()" in advice(crops)
+    assert "load_image(resize=73).cache()" in advice(crops)
     assert "draft=True" in advice(crops)
     monkeypatch.setitem(sys.modules, "sdbs._jpeg", None)
     assert "built without libjpeg-turbo" in advice(crops)

@@ -112,3 +112,12 @@ def test_refusals(files, classes, error, words, tmp_path):
     touch(tmp_path / "root", *files)
     with pytest.raises(error, match=words):
         sdbs.from_image_folder(tmp_path / "root", classes=classes)
+
+
+def test_joining_folders_whose_labels_clash_is_warned_of(tmp_path):
+    pets = sdbs.from_image_folder(write_folder(tmp_path / "pets", 1))
+    wild = write_folder(tmp_path / "wild", 1, classes=("cat", "fox"))
+    for join in (pets.concatenate, lambda other: sdbs.concatenate([pets, other])):
+        with pytest.warns(UserWarning, match="label 1 is 'dog' in one folder and 'fox'"):
+            join(sdbs.from_image_folder(wild))
+        assert len(join(sdbs.from_image_folder(wild, classes=["cat", "dog", "fox"]))) == 4

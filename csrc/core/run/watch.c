@@ -62,6 +62,10 @@ static void set_width(sdbs_pass *pass, int most) {
 }
 
 static bool may_grow(sdbs_pass *pass) {
+    /* On a crowded machine, a function that holds the host's lock also leaves the process idle. */
+    const sdbs_probe *probe = pass->options.probe;
+    if (probe && probe->tries >= 4 && probe->found_taken * 4 > probe->tries * 3)
+        return false;
     sdbs_stretch *start = &pass->watch.growth;
     sdbs_stretch now = {.wall = sdbs_now(), .calls = calls_so_far(pass->plan)};
     sdbs_stretch stretch = since(*start, now);
