@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from numpy.typing import DTypeLike
 
-from sdbs import _core, _paths
+from sdbs import _core, _paths, _pitfalls
 from sdbs._dataset import Dataset, check_dataset
 from sdbs._graph import joined
 from sdbs._ops.from_tokens import tokens_stage
@@ -46,4 +46,6 @@ def mix(
     for dataset in inputs:
         check_dataset("mix", dataset)
     stage = mix_stage(len(inputs), weights, seed, until)
-    return Dataset(joined([dataset._graph for dataset in inputs], stage))
+    graph = joined([dataset._graph for dataset in inputs], stage)
+    _pitfalls.check_labels(graph)
+    return Dataset(graph)
