@@ -1,6 +1,6 @@
 """`Dataset.apply`."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -14,10 +14,11 @@ Step = Callable[[Iterator[Any]], Iterable[Any]]
 
 def _applied(fn: Step, elements: Iterator[Any]) -> Iterable[Any]:
     result = fn(elements)
-    if result is None or isinstance(result, sdbs.Dataset):
+    if result is None or isinstance(result, sdbs.Dataset | Mapping | str | bytes):
+        returned = "a dataset" if isinstance(result, sdbs.Dataset) else f"a {type(result).__name__}"
         raise TypeError(
             f"the function of apply() gets an iterator over the elements and must yield elements, "
-            f"but {function_name(fn)} returned {'None' if result is None else 'a dataset'}"
+            f"but {function_name(fn)} returned {'None' if result is None else returned}"
         )
     return result
 

@@ -113,6 +113,9 @@ class _Search:
             not unsafe and "sqlite3.connect" in openers
         )
         unsafe += [Finding(f"what it keeps from {call}()", None) for call in openers[:1]]
+        # A descriptor is only a number, so all that shows is the code that moves it.
+        if "lseek" in self._names:
+            unsafe.append(Finding("a file descriptor that it moves with os.lseek()", None))
         may_open = self._keeps and any(map(known.MAY_OPEN_ONE.search, self._names))
         return Look(unsafe, may_open or bool(openers), needs_one_thread)
 

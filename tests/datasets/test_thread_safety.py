@@ -4,6 +4,7 @@ import builtins
 import contextlib
 import io
 import itertools
+import os
 import sqlite3
 import tarfile
 import threading
@@ -209,3 +210,8 @@ def test_the_look_is_bounded_and_runs_no_code():
     for _ in range(10**4):
         chain = [chain]
     assert not look(chain).unsafe
+
+
+def test_code_that_moves_a_descriptor_is_unsafe_and_pread_is_not():
+    assert look(lambda i: os.lseek(3, i, 0) and os.read(3, 1)).unsafe
+    assert not look(lambda i: os.pread(3, 1, i)).unsafe

@@ -117,6 +117,7 @@ def test_stats_count_the_stages_before_it():
     [
         (lambda rows: None, "returned None"),
         (lambda rows: sdbs.range(2), "a dataset"),
+        (lambda rows: {"a": list(rows)}, "returned a dict"),
         (3, "function"),
     ],
 )
