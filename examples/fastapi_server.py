@@ -25,7 +25,7 @@ import sdbs
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 MAX_LENGTH = 256  # tokens; a longer text is cut
-MAX_TOKENS = 1024  # in a batch. This suits a CPU, and a GPU wants 16 times as many
+MAX_TOKENS = 512  # in a batch. This suits a CPU, and a GPU wants far more
 MAX_BODY = 1 << 16
 PAD = -1  # no token has this id
 TIMEOUT = 1.0

@@ -29,7 +29,7 @@ def advise(recent: Recent, max_batch_size: int, by_length: bool) -> str:
             f"{recent.mixed / recent.batches:.0%} of the batches left with room while tasks of "
             "another shape or dtype waited: convert the examples to one dtype, and set pad."
         )
-    if not by_length and recent.padded_tokens > _NOTABLE_PADDING * recent.tokens:
+    if not by_length and recent.padded_tokens > _NOTABLE_PADDING * recent.tokens > 0:
         return (
             f"Padding makes the batches {recent.padded_tokens / recent.tokens:.1f}x their real "
             "size: set max_tokens, so that tasks of like length go together."
