@@ -18,7 +18,7 @@ PYTHON_HEADERS = $$($(PY) -c 'import numpy, sysconfig; \
 needs = $(if $(filter .venv,$(ENV)),$(addprefix .venv/has-,$(1) $(EXTRAS))) extension
 
 .PHONY: demo embedding test bench lint format sanitize checked faults test-asan soak matrix fuzz kills \
-  sanitizer-builds dispatcher dist extension clean
+  dispatcher dist extension clean
 .SECONDARY:
 
 demo: $(call needs,demo)
@@ -111,8 +111,6 @@ endef
 $(foreach sanitizer,asan tsan,$(eval $(call sanitized,$(sanitizer))))
 
 SANITIZED_TESTS := $(C_TESTS:%=build/asan/%.test) $(C_TESTS:%=build/tsan/%.test)
-
-sanitizer-builds: $(SANITIZED_TESTS) checked
 
 sanitize: $(SANITIZED_TESTS)
 	@for test in $^; do echo $$test; timeout 300 $$test || exit 1; done

@@ -119,7 +119,8 @@ sdbs_code sdbs_lanes_trace(sdbs_lanes *lanes, uint64_t key, int64_t *positions, 
         for (int64_t i = 0; i < count; i++) {
             int64_t at =
                 lane_start(lanes, positions[i] % lanes->lanes) + positions[i] / lanes->lanes;
-            slots[i] = sdbs_rank(order->starts, lanes->chunk_count, sizeof(int64_t), at + 1) - 1;
+            int64_t begun = sdbs_rank(order->starts, lanes->chunk_count, sizeof(int64_t), at + 1);
+            slots[i] = begun > 0 ? begun - 1 : 0;
             slots[count + i] = at - order->starts[slots[i]];
         }
         grouped = sdbs_group(slots, count);

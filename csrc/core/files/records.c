@@ -252,7 +252,8 @@ static sdbs_code request_value(request *wanted, sdbs_record_kind kind, const sdb
                                uint8_t *frame, sdbs_error *error) {
     const sdbs_tar_content *content = &value->member.content;
     if (!sdbs_grow(&wanted->extents, &wanted->capacity, wanted->count + content->piece_count + 3,
-                   sizeof *wanted->extents))
+                   sizeof *wanted->extents) ||
+        !wanted->extents)
         return sdbs_fail_memory(error);
     sdbs_extent *next = wanted->extents + wanted->count;
     int64_t start = stretch_of(kind, value).offset, offset = content->offset;

@@ -18,7 +18,8 @@ static size_t wide_length(const uint8_t *at, size_t left) {
 size_t sdbs_utf8_prefix(sdbs_bytes text) {
     size_t at = 0;
     while (at < text.size) {
-        for (uint64_t words[2]; text.size - at > sizeof words; at += sizeof words) {
+        for (; text.size - at > 16; at += 16) {
+            uint64_t words[2];
             memcpy(words, text.data + at, sizeof words);
             if ((words[0] | words[1]) & 0x8080808080808080U)
                 break;

@@ -223,7 +223,7 @@ static sdbs_code flush(sorter *self, sdbs_context *context, open_bucket *full, s
 static sdbs_code sort_next(sorter *self, sdbs_context *context, sdbs_block *out) {
     const sdbs_stage *stage = self->base.reading.stage;
     const sdbs_budget *budget = stage->own;
-    int64_t position = self->input.position, length, number;
+    int64_t position = self->input.position, length = 0, number = 0;
     sdbs_block_truncate(&self->row, 0);
     if (sdbs_block_take(&self->row, sdbs_feed_pop(&self->input, 1), 1, context->error) ||
         sdbs_tabulate(context, &self->row, 0) ||
