@@ -49,7 +49,7 @@ def test_the_tour_in_a_real_kernel(tmp_path):
     dataset, slow, cured, cache, cluster = (d["text/html"] for d in shown if "text/html" in d)
     assert "from_arrays(150 rows)" in dataset
     assert sum("image/png" in data for data in shown) == 1
-    assert re.search(r"map\(decode\) is the bottleneck.*add \.cache\(\)", slow)
+    assert re.search(r"map\(decode\) is the bottleneck.*\.load_image\(\)", slow)
     assert re.search(r"map\(decode\)</td><td[^>]*>0<", cured)
     assert "ready" in cache
     assert "2 workers" in cluster

@@ -8,14 +8,20 @@ import contextvars
 import operator
 import os
 import threading
+import types
+import warnings
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from sdbs import _core
 from sdbs._process_local import ProcessLocal
 from sdbs._thread_safety.look import Look, look
+
+_Function = TypeVar("_Function")
+
+_PATIENCE = 60  # seconds
 
 # By the id of their object, which whoever holds the lock holds too.
 _locks: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
@@ -39,6 +45,15 @@ def reusing_looks() -> Iterator[None]:
         yield
     finally:
         _is_single_lookup.reset(token)
+
+
+_unguarded: set[object] = set()
+
+
+def guards_itself(method: _Function) -> _Function:
+    """Marks a method that runs a pipeline on another thread, which would wait for its locks."""
+    _unguarded.add(method)
+    return method
 
 
 class _Turns:
@@ -67,8 +82,18 @@ class _Turns:
 def _holding(locks: tuple[Any, ...], call: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
     if not locks:
         return call(*arguments)
-    with locks[0]:
+    if not locks[0].acquire(timeout=_PATIENCE):
+        warnings.warn(
+            f"a call has waited {_PATIENCE} s for its turn at an object that is not thread-safe. "
+            "If the function that has it waits for this pipeline on another thread, neither can "
+            "go on: pass threads=1 to this stage",
+            stacklevel=1,
+        )
+        locks[0].acquire()
+    try:
         return _holding(locks[1:], call, arguments)
+    finally:
+        locks[0].release()
 
 
 class _InTurn:
@@ -126,6 +151,10 @@ class Guard:
 
     def _look(self, running: bool) -> Look | None:
         if self._threads is not None or not running:
+            return None
+        if type(self._target) is types.MethodType and any(
+            self._target.__func__ is method for method in _unguarded
+        ):
             return None
         turns = self._turns.get()
         if turns.found and _is_single_lookup.get():

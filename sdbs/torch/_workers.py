@@ -18,6 +18,7 @@ from torch.utils.data._utils import worker as torch_worker
 import sdbs
 from sdbs._dataset import Dataset
 from sdbs._errors import ServiceError
+from sdbs._thread_safety.guard import guards_itself
 from sdbs.service._client.in_turn import classes_sent, in_turn
 from sdbs.torch._inherited import Settings, shared_tensors
 from sdbs.torch._recipe import Recipe
@@ -81,6 +82,7 @@ class _Round:
         own = range((worker - self.first) % self.count, len(self.indices), self.count)
         return iter(_recipe.batches(map(self.indices.__getitem__, own)).loader(threads=0))
 
+    @guards_itself
     def batches(self, worker: int) -> Iterator[Any]:
         batches = _only_thread.submit(self._start, int(worker)).result()
 

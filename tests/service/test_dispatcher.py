@@ -34,7 +34,11 @@ def start(links):
         return SimpleNamespace(started=started, locator=serial, kill=lambda: None)
 
     transport = SimpleNamespace(
-        piece_seconds=0.01, piece_bytes=1 << 20, launch=launch, connect=links.__getitem__
+        piece_seconds=0.01,
+        piece_bytes=1 << 20,
+        launch=launch,
+        connect=links.__getitem__,
+        sees_exits=True,
     )
     dispatcher = Dispatcher(transport, Options())
     admitted = [dispatcher.on_add_worker() for _ in links]

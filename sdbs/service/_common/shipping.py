@@ -80,7 +80,12 @@ def _reduce_wrapper(thing: Any) -> Any:
         return _memoised, (thing.__wrapped__, size["maxsize"], size["typed"])
     if type(thing) is BatchedFunction and not _is_importable(thing):
         # A scheduler belongs to its process, so a worker's copy starts one of its own.
-        return BatchedFunction, (thing._fn, thing._options, None)
+        return BatchedFunction, (
+            thing._replicas or thing._fn,
+            thing._options,
+            thing._ordering,
+            None,
+        )
     return None
 
 
