@@ -64,17 +64,20 @@ static void settles_from_any_start(void) {
     }
 }
 
-static void percentiles_of_durations_are_within_a_thirty_second(void) {
+static void durations_are_rounded_by_at_most_a_thirty_second(void) {
     for (int64_t unit = 1; unit < INT64_C(1) << 50; unit *= 7) {
         sdbs_tally tally = {0};
-        CHECK(sdbs_tally_percentile(&tally, 50) == 0);
         for (int64_t i = 0; i < 1000; i++)
             sdbs_tally_add_duration(&tally, (i * 377 % 1000 + 1) * unit);
-        for (int percent = 1; percent <= 100; percent++) {
-            int64_t exact = unit * percent * 10;
-            CHECK(llabs(sdbs_tally_percentile(&tally, percent) - exact) <= exact / 32);
+        int64_t seen = 0;
+        for (const sdbs_tally_entry *entry = tally.entries; entry < tally.entries + tally.length;
+             entry++) {
+            for (int64_t i = 0; i < entry->count; i++) {
+                int64_t exact = ++seen * unit;
+                CHECK(llabs(entry->value - exact) <= exact / 32);
+            }
         }
-        CHECK(tally.total == 1000 && tally.length < 200);
+        CHECK(seen == 1000 && tally.length < 200);
         sdbs_tally_free(&tally);
     }
 }
@@ -85,5 +88,5 @@ int main(void) {
     RUN(low_traffic_lets_the_limit_fall_but_not_rise);
     RUN(traffic_is_low_from_a_tenth_of_a_window);
     RUN(settles_from_any_start);
-    RUN(percentiles_of_durations_are_within_a_thirty_second);
+    RUN(durations_are_rounded_by_at_most_a_thirty_second);
 }

@@ -54,6 +54,7 @@ static int64_t ready_at(const sdbs_queue *queue, const sdbs_lane *lane) {
 
 static rank rank_of(const sdbs_queue *queue, const sdbs_piece *leader) {
     int64_t most = queue->options.limits.rows;
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a queue is ranked only with a leader. */
     double fullness = (double)sdbs_min(leader->lane->admitted.rows, most) / (double)most;
     const sdbs_task *task = leader->task;
     return (rank){leader->urgent, queue->options.priority + task->priority,

@@ -32,6 +32,7 @@ static void count_unblocked(sdbs_queue *queue) {
 
 void sdbs_dispatch_count(sdbs_queue *queue, sdbs_outcome outcome) {
     SDBS_ASSERT(sdbs_holds(&queue->scheduler->threads.lock));
+    /* NOLINTNEXTLINE(clang-analyzer-security.ArrayBound): SDBS_OUTCOMES is never an outcome. */
     queue->stats.counts.outcomes[outcome]++;
     if (outcome == SDBS_TASK_REJECTED || outcome == SDBS_TASK_EXPIRED)
         sdbs_recent_at(&queue->stats.recent, sdbs_now())[SDBS_RECENT_LOST]++;

@@ -23,6 +23,7 @@ sdbs_task *sdbs_task_create(sdbs_extent extent, int64_t piece_size) {
                         .piece_count = count};
     for (int64_t i = 0; i < count; i++) {
         int64_t size = sdbs_min(piece_size, extent.rows);
+        /* NOLINTNEXTLINE(clang-analyzer-core.DivideZero): with no rows, the sizes are equal. */
         int64_t tokens = size == extent.rows ? extent.tokens : extent.tokens / extent.rows * size;
         task->pieces[i] =
             (sdbs_piece){.task = task, .start = i * piece_size, .size = size, .tokens = tokens};

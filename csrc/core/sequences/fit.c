@@ -93,6 +93,7 @@ static bool place(planner *self, int64_t tokens, int64_t start, int64_t count) {
             leave_line(self, room);
         }
         self->run_count += index == self->run_count;
+        /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): room was made above. */
         self->runs[index] =
             (open_run){{before.first_row, self->steps.count / WORDS(step)}, rows, NONE};
         join_line(self, room - each * tokens, index);
