@@ -29,7 +29,7 @@ def indexed(_):
 
 
 def in_columns(_):
-    named = sdbs.from_arrays({"x": np.ones((6, 20)), "name": list("abcdef")})
+    named = sdbs.from_arrays((np.ones((6, 20)), list("abcdef")))
     parts = [sdbs.from_arrays(np.ones((3, width))).skip(1) for width in (9, 10, 11)]
     both = sdbs.zip(sdbs.from_arrays(np.ones((6, 20))), sdbs.range(6))
     padded = sdbs.concatenate(parts).shuffle().batch(6, pad=0)

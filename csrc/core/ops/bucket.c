@@ -127,7 +127,7 @@ static sdbs_code longest_of(sdbs_context *context, const sdbs_stage *stage, sdbs
     const bucket *self = stage->own;
     const int64_t *given = self->lengths.data;
     *longest = 0;
-    for (int64_t i = 0, length; i < rows->count; i++) {
+    for (int64_t i = 0, length = 0; i < rows->count; i++) {
         if (given)
             length = given[positions[i]];
         else if (row_length(context, stage, &rows->rows[i], positions[i], &length))

@@ -63,7 +63,7 @@ static sdbs_code await_first(sdbs_ring *ring, sdbs_context *context, int64_t wan
         if (sdbs_context_cancelled(context) || pass->cancelled)
             return sdbs_fail(context->error, SDBS_CLOSED, "the loader was closed");
         if (!ring->first && sdbs_ring_finished(ring))
-            return ring->closed ? sdbs_fail_memory(context->error) : SDBS_END;
+            return ring->starved ? sdbs_fail_memory(context->error) : SDBS_END;
         if (may_help(ring, context) && sdbs_ring_can_start(ring)) {
             /* Without threads, nothing runs that was not asked for. */
             sdbs_ring_advance(ring, context, pass->width ? INT64_MAX : want);

@@ -66,9 +66,8 @@ static void add_spare_job(sdbs_ring *ring) {
     if (job) {
         job->next = pass->spare_jobs;
         pass->spare_jobs = job;
-    } else {
-        /* The reader takes a ring that closed by itself for a lack of memory. */
-        ring->closed = true;
+    } else if (!ring->exhausted) {
+        ring->exhausted = ring->starved = true;
         sdbs_pool_announce(pass->pool);
     }
 }

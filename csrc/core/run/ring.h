@@ -37,6 +37,7 @@ typedef struct sdbs_ring {
     bool root;    /* its reader is the consumer */
     bool pulling; /* a job is reading the stream's input */
     bool exhausted;
+    bool starved;  /* exhausted by a lack of memory */
     bool awaited;  /* its reader is waiting */
     bool resident; /* only one thread, which does nothing else, may run its jobs */
     bool occupied; /* that thread has come */

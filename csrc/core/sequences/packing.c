@@ -46,6 +46,7 @@ static void prefetch(const cut *piece) {
     int64_t bytes =
         sdbs_integer_bytes(sdbs_stored_integer(&cell, &piece->row->table->layout->types[column]));
     for (int64_t at = 0; at < sdbs_min(piece->stored * bytes, PREFETCHED_BYTES); at += 64)
+        /* NOLINTNEXTLINE(clang-analyzer-core.NullPointerArithm): missing ones were refused. */
         __builtin_prefetch(cell.data + piece->start * bytes + at);
 }
 
@@ -63,6 +64,7 @@ static sdbs_code copy_values(const sdbs_packer *packer, const sdbs_packed_field 
     sdbs_integer type =
         sdbs_stored_integer(&cell, &piece->row->table->layout->types[field->source]);
     int64_t bytes = sdbs_integer_bytes(type);
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullPointerArithm): missing values were refused. */
     const char *from = cell.data + piece->start * bytes;
     int64_t misfit = sdbs_integers_convert(to, field->type, from, type, piece->stored);
     if (misfit >= 0)

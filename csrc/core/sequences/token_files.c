@@ -8,6 +8,7 @@
 
 static const sdbs_token_file *file_of(const sdbs_token_files *files, int64_t position) {
     int64_t begun = sdbs_rank(files->files, files->count, sizeof(sdbs_token_file), position + 1);
+    /* NOLINTNEXTLINE(clang-analyzer-security.ArrayBound): the first file begins at 0. */
     return &files->files[begun - 1];
 }
 
