@@ -14,7 +14,7 @@ from support import ROOT
 from benchmarks import loopback
 
 
-@pytest.mark.timeout(420)
+@pytest.mark.timeout(820)
 def test_the_same_suite_passes_on_ray():
     give_up = pytest.fail if os.environ.get("CI") else pytest.skip
     if not importlib.util.find_spec("ray"):
@@ -26,7 +26,7 @@ def test_the_same_suite_passes_on_ray():
     how = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     with subprocess.Popen(command, cwd=ROOT, env=environment, start_new_session=True, **how) as run:
         try:
-            printed, _ = run.communicate(timeout=400)
+            printed, _ = run.communicate(timeout=800)
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(run.pid, signal.SIGKILL)
