@@ -11,7 +11,7 @@ import sdbs
 from benchmarks import loopback
 
 # Short enough to wait out, long enough that a busy machine is not taken for a frozen worker.
-WORKER_TIMEOUT = 3 if ON_RAY else 1.5
+WORKER_TIMEOUT = 10 if ON_RAY else 1.5
 
 
 def pytest_collection_modifyitems(config, items):

@@ -31,6 +31,9 @@ static bool take_pool(sdbs_pass *pass) {
     if (pool && pass->options.adaptive) {
         /* The pause between two passes is no part of any stretch. */
         pool->trials.settled = false;
+        /* A cache may now have all that the function made, and no trial would widen the pool. */
+        if (!sdbs_plan_root(pass->plan)->calls_user)
+            pool->trials = (sdbs_trials){.rate_before_growth = pool->trials.rate_before_growth};
         if (pool->trials.narrowed)
             pass->width = (int)sdbs_min(pool->trials.narrowed, threads);
     }
