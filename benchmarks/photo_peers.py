@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -34,7 +34,7 @@ def random_box(width: int, height: int) -> tuple[int, int, int, int]:
     return 0, 0, width, height
 
 
-def pillow_random(path: str, draft: bool = False) -> Any:
+def pillow_random(path: str | BinaryIO, draft: bool = False) -> Any:
     """With `draft`, Pillow reduces as far as still covers the result, as sdbs does."""
     from PIL import Image
 
