@@ -9,6 +9,8 @@ import pytest
 from support import PATIENCE
 
 ON_RAY = os.environ.get("SDBS_TEST_TRANSPORT") == "ray"
+# For a test that must wait a timeout out. It must also pass if a sound worker is taken for frozen.
+SHORT_TIMEOUT = 4 if ON_RAY else 1
 local_only = pytest.mark.local_only
 ray_only = pytest.mark.ray_only
 

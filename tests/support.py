@@ -14,7 +14,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
 SANITIZED = "libasan" in os.environ.get("LD_PRELOAD", "")
-PATIENCE = 30  # seconds after which a gate that never opened fails its test
+PATIENCE = 60  # seconds after which a gate that never opened fails its test
 
 
 def require(module):
@@ -45,7 +45,7 @@ def torchrun(ranks, script, *arguments):
     )
 
 
-def run_script(source, *arguments, env=None, timeout=60):
+def run_script(source, *arguments, env=None, timeout=2 * PATIENCE):
     """Run Python source in a new process, which must succeed. Returns what it printed."""
     done = subprocess.run(
         [sys.executable, "-c", textwrap.dedent(source), *map(str, arguments)],

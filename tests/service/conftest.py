@@ -5,13 +5,11 @@ import tempfile
 
 import cloudpickle
 import pytest
-from clusters import ON_RAY, eventually
+from clusters import ON_RAY, eventually, is_running
+from support import PATIENCE
 
 import sdbs
 from benchmarks import loopback
-
-# Short enough to wait out, long enough that a busy machine is not taken for a frozen worker.
-WORKER_TIMEOUT = 10 if ON_RAY else 1.5
 
 
 def pytest_collection_modifyitems(config, items):
@@ -65,9 +63,10 @@ def new_cluster_on_transport(request):
 
 @pytest.fixture
 def new_cluster(new_cluster_on_transport):
+    """Unless a test asks for it, no worker is taken for frozen, however busy the machine is."""
     with contextlib.ExitStack() as stack:
         yield lambda *arguments, **options: stack.enter_context(
-            new_cluster_on_transport(*arguments, **options)
+            new_cluster_on_transport(*arguments, **{"worker_timeout": PATIENCE, **options})
         )
 
 
@@ -75,12 +74,12 @@ def new_cluster(new_cluster_on_transport):
 def shared_cluster(new_cluster_on_transport):
     # Ray only prefers to spread actors, and may put a replacement beside the other worker.
     placement = {"resources": {"shared": 1}} if ON_RAY else {}
-    with new_cluster_on_transport(2, worker_timeout=WORKER_TIMEOUT, **placement) as cluster:
+    with new_cluster_on_transport(2, worker_timeout=PATIENCE, **placement) as cluster:
         yield cluster
 
 
 @pytest.fixture
 def cluster(shared_cluster):
     """Two running workers, on Ray one on each node. A test may kill them, but not stop them."""
-    eventually(lambda: len(shared_cluster.workers) == 2)
+    eventually(lambda: sum(is_running(worker.pid) for worker in shared_cluster.workers) == 2)
     return shared_cluster

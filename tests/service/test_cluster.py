@@ -12,7 +12,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
-from clusters import ON_RAY, eventually, is_running, local_only, numbers, ray_only
+from clusters import ON_RAY, SHORT_TIMEOUT, eventually, is_running, local_only, numbers, ray_only
 from support import PATIENCE, run_script
 
 import sdbs
@@ -80,7 +80,7 @@ def test_slots_number_the_workers_and_closing_ends_everything(cluster, new_clust
 
 @pytest.mark.parametrize("name", ["SIGKILL", pytest.param("SIGSTOP", marks=local_only)])
 def test_a_lost_dispatcher_is_an_error_and_leaves_nothing(new_cluster, name):
-    cluster = new_cluster(1, worker_timeout=3 if ON_RAY else 1)
+    cluster = new_cluster(1, worker_timeout=SHORT_TIMEOUT)
     pids, elements = pids_of(cluster), iter(sdbs.range(10**9).distribute(cluster))
     next(elements)
     os.kill(pids[0], getattr(signal, name))
@@ -138,7 +138,7 @@ def test_a_count_starts_workers_that_last_as_long_as_the_dataset():
 @local_only
 def test_a_forked_child_reads_afresh_and_ctrl_c_spares_the_workers():
     script = """
-        import os, signal, threading, time
+        import os, signal, time
         import sdbs
         os.setsid()
         cluster = sdbs.LocalCluster(1)
@@ -149,9 +149,11 @@ def test_a_forked_child_reads_afresh_and_ctrl_c_spares_the_workers():
             cluster.close()
             os._exit(0 if same else 1)
         assert os.waitpid(child, 0)[1] == 0
-        threading.Timer(0.1, os.killpg, (0, signal.SIGINT)).start()
+        def ctrl_c(_, terminal=os.getpgrp()):
+            os.killpg(terminal, signal.SIGINT)
+            time.sleep(600)
         try:
-            list(sdbs.range(1).map(lambda _: time.sleep(600)).distribute(cluster))
+            list(sdbs.range(1).map(ctrl_c).distribute(cluster))
         except KeyboardInterrupt:
             print((list(ds), cluster.workers) == before)
     """

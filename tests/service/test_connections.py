@@ -1,6 +1,7 @@
 """Connections that break, or cannot be made, between processes that are otherwise well."""
 
 import contextlib
+import dataclasses
 import gc
 import itertools
 import os
@@ -94,8 +95,12 @@ def test_a_client_leaves_even_if_ctrl_c_lands_in_its_leaving(new_cluster, monkey
 
 
 def test_a_client_that_can_open_no_file_says_so_and_recovers(new_cluster, monkeypatch):
+    cluster = new_cluster(1)
+    # Only the client's retries are cut short: the dispatcher keeps its patience.
     monkeypatch.setattr(session, "_LEAST_TIMEOUT", 0)
-    ds = wide_rows(1500).distribute(new_cluster(1, worker_timeout=1))
+    client = cluster._session()
+    client.options = dataclasses.replace(client.options, worker_timeout=0.25)
+    ds = wide_rows(1500).distribute(cluster)
     rows = iter(ds)
     next(rows)
     with pytest.raises(sdbs.ServiceError, match="Too many open files"), no_more_files(os.getpid()):

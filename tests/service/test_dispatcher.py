@@ -5,8 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from sdbs.service._common.messages import NOBODY, JobTerms, Request, Sharing
+from sdbs.service._common.messages import NOBODY, JobTerms, Outcome, Request, Sharing
 from sdbs.service._dispatcher.dispatcher import Dispatcher
+from sdbs.service._dispatcher.supervisor import START_SECONDS
 from sdbs.service._transports.transport import Options
 
 
@@ -28,9 +29,15 @@ class DyingLink:
         pass
 
 
-def start(links):
+def start(links, replacement=None):
+    """The first workers start at once. Any later one starts when the future `replacement` ends."""
+    launched = set()
+
     def launch(serial, *_):
-        (started := Future()).set_result((f"host:{serial + 1}", serial, "machine"))
+        started = replacement if serial in launched else None
+        if not started:
+            (started := Future()).set_result((f"host:{serial + 1}", serial, "machine"))
+        launched.add(serial)
         return SimpleNamespace(started=started, locator=serial, kill=lambda: None)
 
     transport = SimpleNamespace(
@@ -64,3 +71,28 @@ def test_a_worker_that_dies_between_any_two_calls_costs_only_itself(calls_before
     assert dispatcher.on_ping() == Options()
     assert [each["state"] for each in dispatcher.on_state()["workers"]] == ["starting", "running"]
     assert sound.calls.count("cleanup") == sound.calls.count("forget") == 4
+
+
+@pytest.mark.parametrize("fate", ["starts", "fails", "is stopped", "never starts"])
+def test_a_client_waits_for_the_only_workers_replacement_while_that_starts(fate):
+    def gives_up_within(seconds):
+        for _ in range(int(seconds)):
+            dispatcher.on_session_beat("session")
+            dispatcher._tick(1)
+        return dispatcher._state.client_view(client)[1] == Outcome.NO_WORKERS
+
+    links, replacement, timeout = [DyingLink(0)], Future(), Options.worker_timeout
+    dispatcher = start(links, replacement)
+    client = join(dispatcher, 0)
+    assert not gives_up_within(START_SECONDS - 1)
+    if fate == "starts":
+        links[0] = DyingLink(10**9)
+        replacement.set_result(("host:1", 0, "machine"))
+        assert "make" in links[0].calls
+        return
+    if fate == "fails":
+        replacement.set_exception(ConnectionError("it exited"))
+    elif fate == "is stopped":
+        dispatcher.on_stop_workers(None)
+    assert not gives_up_within(timeout - 2)
+    assert gives_up_within(5)

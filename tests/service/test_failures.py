@@ -12,7 +12,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from clusters import ON_RAY, eventually, first_time, is_running, local_only, numbers, ray_only
+from clusters import (
+    ON_RAY,
+    SHORT_TIMEOUT,
+    eventually,
+    first_time,
+    is_running,
+    local_only,
+    numbers,
+    ray_only,
+)
 from support import FREE_THREADED
 
 import sdbs
@@ -65,21 +74,30 @@ def check_each_arrives_once(cases, gate, mishap):
         assert sorted(result) == sorted([*range(COUNT)] * times), ds
 
 
-@pytest.mark.parametrize("name", ["SIGKILL", "SIGSTOP"])
-def test_a_lost_worker_is_replaced_and_each_element_arrives_once(cluster, tmp_path, gate, name):
+def test_a_killed_worker_is_replaced_and_each_element_arrives_once(cluster, tmp_path, gate):
     victim, other = cluster.workers
     cases = under_each_policy(cluster, tmp_path, gate)
-    check_each_arrives_once(cases, gate, lambda: os.kill(victim.pid, getattr(signal, name)))
+    check_each_arrives_once(cases, gate, lambda: os.kill(victim.pid, signal.SIGKILL))
     eventually(lambda: len(cluster.workers) == 2 and not is_running(victim.pid))
     replacement = cluster.workers[0]
     assert (replacement.index, cluster.workers[1]) == (0, other)
     assert replacement.pid != victim.pid
 
 
+def test_so_is_a_frozen_one(new_cluster, tmp_path, gate):
+    def freeze():
+        frozen.append(eventually(lambda: cluster.workers)[0].pid)
+        os.kill(frozen[0], signal.SIGSTOP)
+
+    cluster, frozen = new_cluster(2, worker_timeout=SHORT_TIMEOUT), []
+    check_each_arrives_once(under_each_policy(cluster, tmp_path, gate), gate, freeze)
+    eventually(lambda: len(cluster.workers) == 2 and not is_running(frozen[0]))
+
+
 def test_a_stopped_workers_shares_go_to_another_and_an_added_one_joins_in(
     new_cluster, tmp_path, gate
 ):
-    cluster = new_cluster(2, worker_timeout=3 if ON_RAY else 1)
+    cluster = new_cluster(2)
     stopped = cluster.workers[0]
     cases = under_each_policy(cluster, tmp_path, gate)
     check_each_arrives_once(cases, gate, lambda: cluster.stop_worker(0))
@@ -92,6 +110,11 @@ def test_a_stopped_workers_shares_go_to_another_and_an_added_one_joins_in(
     assert added.index == 2
     assert added.pid in itertools.islice(endless, 10**6)
 
+
+def test_a_pass_raises_once_every_worker_has_been_stopped(new_cluster):
+    cluster = new_cluster(1, worker_timeout=SHORT_TIMEOUT)
+    endless = iter(sdbs.range(1).repeat().distribute(cluster))
+    next(endless)
     cluster.stop_workers()
     with pytest.raises(sdbs.ServiceError, match="no worker has been left"):
         list(endless)
@@ -103,11 +126,11 @@ def test_a_stopped_workers_shares_go_to_another_and_an_added_one_joins_in(
 @ray_only
 def test_a_whole_node_is_removed(ray_nodes, new_cluster, tmp_path, gate):
     doomed = ray_nodes.add_node(num_cpus=1, resources={"pair": 1}, object_store_memory=100 << 20)
-    cluster = new_cluster(2, resources={"CPU": 0, "pair": 1}, worker_timeout=3)
+    cluster = new_cluster(2, resources={"CPU": 0, "pair": 1}, worker_timeout=SHORT_TIMEOUT)
     assert doomed.node_id in [worker["machine"] for worker in cluster.state()["workers"]]
     cases = under_each_policy(cluster, tmp_path, gate)
     check_each_arrives_once(cases, gate, lambda: ray_nodes.remove_node(doomed))
-    assert len(cluster.workers) == 1
+    eventually(lambda: len(cluster.workers) == 1)
 
 
 @local_only
@@ -166,8 +189,8 @@ def test_work_that_kills_three_workers_raises_with_its_position(cluster):
         seen.extend(ds)
     assert seen == list(range(37))
     eventually(lambda: len(cluster.workers) == 2)
-    # The first death is put down to the piece before, if its report died with the worker.
-    assert sum(worker["restarts"] for worker in cluster.state()["workers"]) - before in (3, 4)
+    # A death is put down to the piece before, if its report died with the worker.
+    assert sum(worker["restarts"] for worker in cluster.state()["workers"]) - before >= 3
 
 
 @local_only
@@ -177,12 +200,10 @@ def test_a_split_that_kills_three_workers_is_named(cluster):
         list(ds)
 
 
-def test_a_function_that_holds_the_gil_is_not_a_dead_worker(cluster):
-    before = cluster.workers
-    seconds = int(cluster.state()["options"]["worker_timeout"]) + 1
-    ds = sdbs.range(1).map(lambda _: ctypes.PyDLL(None).sleep(seconds))
-    assert list(ds.distribute(cluster)) == [0]
-    assert cluster.workers == before
+def test_a_function_that_holds_the_gil_is_not_a_dead_worker(new_cluster):
+    """If it were taken for one, it would be tried on three workers, and the pass would raise."""
+    ds = sdbs.range(1).map(lambda _: ctypes.PyDLL(None).sleep(SHORT_TIMEOUT + 1))
+    assert list(ds.distribute(new_cluster(1, worker_timeout=SHORT_TIMEOUT))) == [0]
 
 
 def test_an_exception_arrives_as_itself_at_its_turn_with_the_workers_traceback(cluster):

@@ -1,5 +1,6 @@
 """Clients that name the same job."""
 
+import contextlib
 import itertools
 import os
 import signal
@@ -10,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from clusters import eventually, local_only, numbers, ray_only
+from clusters import SHORT_TIMEOUT, eventually, local_only, numbers, ray_only
 from support import PATIENCE
 
 import sdbs
@@ -187,7 +188,9 @@ CLIENT = """
         ray.init(address=sys.argv[3], logging_level="ERROR", log_to_driver=False)
     ds = sdbs.range(10**6).map(lambda x: 2 * x)
     cluster = sdbs.connect(sys.argv[1])
-    elements = iter(ds.distribute(cluster, job=sys.argv[2], consumers=2, consumer=1))
+    loader = ds.distribute(cluster, job=sys.argv[2], consumers=2, consumer=1).loader()
+    loader.set_epoch(1)
+    elements = iter(loader)
     print(next(elements), flush=True)
     sys.stdin.readline()
     try:
@@ -199,15 +202,19 @@ CLIENT = """
 
 @pytest.mark.parametrize("name", [pytest.param("SIGKILL", marks=local_only), "SIGSTOP"])
 def test_a_client_that_dies_or_misses_heartbeats_is_released(new_cluster, request, job, name):
-    cluster = new_cluster(1, client_timeout=1 if name == "SIGSTOP" else 60)
+    cluster = new_cluster(1, client_timeout=2 * SHORT_TIMEOUT if name == "SIGSTOP" else PATIENCE)
+    # A consumer that has joined one epoch is awaited in the next, however late it comes.
+    own = consumers(sdbs.range(10**6).map(lambda x: 2 * x), cluster, job, 2)[0]
+    with contextlib.suppress(sdbs.ServiceError):
+        next(iter(own))
+    own.set_epoch(1)
     on_ray = cluster.address.startswith("ray:")
     ray_address = request.getfixturevalue("ray_nodes").address if on_ray else ""
     command = [sys.executable, "-c", textwrap.dedent(CLIENT), cluster.address, job, ray_address]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, **pipes) as other:
         try:
-            eventually(lambda: cluster.active_iterations)
-            own = consumers(sdbs.range(10**6).map(lambda x: 2 * x), cluster, job, 2)[0]
+            eventually(lambda: any(each["epoch"] for each in cluster.state()["iterations"]))
             elements = iter(own)
             assert (next(elements), other.stdout.readline()) == (0, "2\n")
             other.send_signal(getattr(signal, name))
@@ -221,7 +228,9 @@ def test_a_client_that_dies_or_misses_heartbeats_is_released(new_cluster, reques
 
 
 def test_an_iteration_is_collected_once_it_has_no_client(new_cluster, job):
-    cluster = new_cluster(1, job_gc_interval=0.01, job_gc_timeout=0.01, client_timeout=1)
+    cluster = new_cluster(
+        1, job_gc_interval=0.01, job_gc_timeout=0.01, client_timeout=SHORT_TIMEOUT
+    )
     held = sdbs.testing.create_iteration(cluster, sdbs.range(4), "off")
     assert [task.worker for task in held.tasks] == [cluster.workers[0].address]
     shared = iter(sdbs.range(10**9).distribute(cluster, job=job))

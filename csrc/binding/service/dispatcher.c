@@ -44,6 +44,7 @@ static void destroy(state_object *self) {
 #define ACTION(name, format, call) METHOD(name, format, ((call), Py_NewRef(Py_None)))
 
 ACTION(tick, "L", sdbs_dispatcher_tick(self->core, n[0]))
+ACTION(await_worker, "", sdbs_dispatcher_await_worker(self->core))
 ACTION(worker_arrive, "LLL", sdbs_worker_arrive(self->core, n[0], n[1], n[2]))
 ACTION(worker_beat, "LL", sdbs_worker_beat(self->core, n[0], n[1]))
 ACTION(worker_depart, "LL", sdbs_worker_depart(self->core, n[0], n[1]))
@@ -173,6 +174,7 @@ static PyTypeObject state_type = {
     .tp_new = create,
     .tp_dealloc = (destructor)destroy,
     .tp_methods = (PyMethodDef[]){LISTED(tick),
+                                  LISTED(await_worker),
                                   LISTED(worker_arrive),
                                   LISTED(worker_beat),
                                   LISTED(worker_depart),

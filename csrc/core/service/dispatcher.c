@@ -245,6 +245,13 @@ static void check_starved(sdbs_dispatcher *dispatcher, iteration *it) {
     }
 }
 
+void sdbs_dispatcher_await_worker(sdbs_dispatcher *dispatcher) {
+    for (int64_t i = 0; i < dispatcher->iterations.count; i++) {
+        iteration *it = dispatcher->iterations.entries[i].item;
+        it->starved_since = NOT_YET;
+    }
+}
+
 void sdbs_dispatcher_tick(sdbs_dispatcher *dispatcher, int64_t now) {
     const sdbs_dispatch_options *options = &dispatcher->options;
     dispatcher->now = now;

@@ -133,6 +133,8 @@ void sdbs_dispatcher_tick(sdbs_dispatcher *dispatcher, int64_t now);
 sdbs_code sdbs_dispatcher_events(sdbs_dispatcher *dispatcher, const sdbs_event **events,
                                  int64_t *count, sdbs_error *error);
 
+/* Says that a worker is starting. The wait that ends in SDBS_NO_WORKERS begins anew. */
+void sdbs_dispatcher_await_worker(sdbs_dispatcher *dispatcher);
 /* Workers are numbered by the caller, from 0 and without large gaps. */
 void sdbs_worker_arrive(sdbs_dispatcher *dispatcher, int64_t worker, uint64_t incarnation,
                         int64_t machine);

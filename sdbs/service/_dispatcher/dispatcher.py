@@ -109,6 +109,8 @@ class Dispatcher:
         self._now += elapsed
         if self._sees_exits:
             self._wait_for_paused_sessions()
+        if self._supervisor.expects_a_worker():
+            self._state.await_worker()
         self._state.tick(nanoseconds(self._now))
         self._handle_events()
         self._supervisor.launch_due(self._now)

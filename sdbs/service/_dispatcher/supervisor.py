@@ -24,6 +24,7 @@ class WorkerRecord:
     serial: int
     index: int = -1
     stopped: bool = False
+    failed_to_start: bool = False  # since it was last alive
     incarnation: int = 0
     restarts: int = -1
     due: float = 0  # when to launch it, or to give up on its launch
@@ -72,6 +73,10 @@ class Supervisor:
                 return worker
         known = sorted(worker.index for worker in self.workers if worker.index >= 0)
         raise ValueError(f"there is no worker {index}: the cluster has {known}")
+
+    def expects_a_worker(self) -> bool:
+        """Whether one is on its way. One that has failed to start is retried, but not awaited."""
+        return any(not (each.link or each.stopped or each.failed_to_start) for each in self.workers)
 
     def roster(self) -> dict[int, Peer]:
         return {
@@ -132,6 +137,7 @@ class Supervisor:
         worker.index = self._slots.index(address) if self._options.worker_slots else worker.serial
         worker.address, worker.pid, worker.machine = address, pid, machine
         worker.restarts += 1
+        worker.failed_to_start = False
         worker.link = self._transport.connect(process.locator)
         self.roster_version += 1
         self._state.worker_arrive(worker.serial, worker.incarnation, self.machine_number(machine))
@@ -139,6 +145,7 @@ class Supervisor:
 
     def _fail_start(self, worker: WorkerRecord, error: Exception) -> None:
         self._end_process(worker)
+        worker.failed_to_start = True
         worker.due = self._now + self._options.heartbeat_interval
         worker.stopped = settle(
             worker.first_start, ServiceError(f"a worker could not start: {error}")
