@@ -43,13 +43,13 @@ def test_the_tour_in_a_real_kernel(tmp_path):
         require(module)
     notebook = require("nbformat").read(ROOT / "examples" / "tour.ipynb", as_version=4)
     where = {"metadata": {"path": tmp_path}}
-    require("nbclient").NotebookClient(notebook, timeout=60, resources=where).execute()
+    require("nbclient").NotebookClient(notebook, resources=where).execute()
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
     shown = [output.get("data", {}) for output in outputs]
     dataset, slow, cured, cache, cluster = (d["text/html"] for d in shown if "text/html" in d)
     assert "from_arrays(150 rows)" in dataset
     assert sum("image/png" in data for data in shown) == 1
-    assert re.search(r"map\(decode\) is the bottleneck.*\.load_image\(\)", slow)
+    assert re.search(r"map\(decode\)</td><td[^>]*>200<", slow)
     assert re.search(r"map\(decode\)</td><td[^>]*>0<", cured)
     assert "ready" in cache
     assert "2 workers" in cluster

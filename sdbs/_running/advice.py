@@ -22,6 +22,7 @@ from sdbs._ops.shuffle import Shuffle
 from sdbs._ops.stage import Count, Stage, Varies
 from sdbs._sharding import rewrite
 
+_NOTABLE_WAIT = 0.1  # below this share of the pass, the loop hardly waited
 _NOTABLE_SHARE = 0.25  # a stage that computes for this share of the pass may starve the loop
 
 
@@ -298,7 +299,7 @@ _RULES: tuple[Callable[[Evidence, int], str | None], ...] = (
 )
 
 
-def turn_taking(graph: Graph) -> str:
+def _turn_taking(graph: Graph) -> str:
     """A sentence to add if some stage's calls take turns unasked, and otherwise nothing."""
     for index, stage in enumerate(graph):
         if stage.runs_in_parallel and stage.guard and (reason := stage.guard.reason):
@@ -312,7 +313,7 @@ def turn_taking(graph: Graph) -> str:
     return ""
 
 
-def reassure(evidence: Evidence) -> str:
+def _reassure(evidence: Evidence) -> str:
     """For a loop that hardly waited. Its own waits for the GIL, inside its step, cannot be seen."""
     in_python = (i for i, stage in enumerate(evidence.graph) if stage.calls_python)
     index = max(in_python, key=evidence.computing.__getitem__, default=None)
@@ -327,12 +328,14 @@ def reassure(evidence: Evidence) -> str:
     )
 
 
-def advise(evidence: Evidence) -> tuple[int, str]:
-    """The index of the bottleneck, and the advice."""
+def advise(evidence: Evidence) -> tuple[int | None, str]:
+    """The index of the bottleneck, or None if the loop hardly waited; and the advice."""
+    if evidence.waited <= _NOTABLE_WAIT * evidence.duration:
+        return None, _reassure(evidence) + _turn_taking(evidence.graph)
     indices = range(len(evidence.graph))
     # A stage that queues for the GIL looks slow, but it is the holder that slows it.
     index = max(indices, key=evidence.computing.__getitem__)
     if not evidence.holds_gil(index):
         index = max(indices, key=evidence.seconds.__getitem__)
     sentences = filter(None, (rule(evidence, index) for rule in _RULES))
-    return index, next(sentences, _plain(evidence, index))
+    return index, next(sentences, _plain(evidence, index)) + _turn_taking(evidence.graph)

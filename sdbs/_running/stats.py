@@ -10,11 +10,9 @@ from sdbs._failures import ErrorStats
 from sdbs._graph import MOST_SHOWN, Graph
 from sdbs._ops.file_source import bytes_read_per_byte
 from sdbs._ops.ignore_errors import ignored_in
-from sdbs._running.advice import Evidence, advise, reassure, turn_taking
+from sdbs._running.advice import Evidence, advise
 from sdbs._sharding import Share
 
-# Below this share of the pass, the consumer hardly waited.
-_NOTABLE_WAIT = 0.1
 _MOST_NAMES = 4  # of one operation, in the table of a long graph
 
 
@@ -100,6 +98,21 @@ class LoaderStats(Displayed):
         return Table("Loader", summary if rows else "", header, rows, self.advice)
 
 
+@dataclass(frozen=True)
+class Timings:
+    """All that a pass's stats take from clocks, and so all that depends on the machine."""
+
+    meters: Sequence[tuple[int, float, float, float]]  # as `Plan.meters` gives them
+    waited: float
+    seconds: float
+    gil_probes: tuple[int, int]  # those that found the GIL taken, and all of them
+    busy_cores: float
+
+
+def read_timings(plan: _core.Plan, run: _core.Pass) -> Timings:
+    return Timings(plan.meters(), run.wait_seconds, run.seconds, run.gil_probes, run.busy_cores)
+
+
 def measure(
     graph: Graph,
     plan: _core.Plan,
@@ -108,14 +121,14 @@ def measure(
     shares: tuple[Share, ...],
     may_grow: bool,
 ) -> LoaderStats:
-    meters = plan.meters()
+    timings = read_timings(plan, run)
+    meters, waited, seconds = timings.meters, timings.waited, timings.seconds
     stages = tuple(
         StageStats(stage.op, stage.name, calls, seconds)
         for stage, (calls, seconds, *_) in zip(graph, meters, strict=True)
     )
-    waited, seconds = run.wait_seconds, run.seconds
     measured = run.delivered, seconds, waited, run.threads, stages
-    found_taken, probes = run.gil_probes
+    found_taken, probes = timings.gil_probes
     groups = _groups(stages)
 
     def by_group(times: list[float]) -> list[float]:
@@ -133,14 +146,12 @@ def measure(
         waited=waited,
         duration=seconds,
         gil_in_use=found_taken >= max(2, 0.6 * probes),
-        busy_cores=run.busy_cores,
+        busy_cores=timings.busy_cores,
         threads=run.threads,
         may_grow=may_grow,
         epoch=epoch,
         dealt_by_data=any(share.policy == "data" and share.num_shards > 1 for share in shares),
     )
-    tallies = bytes_read_per_byte(graph), ignored_in(plan)
-    if waited <= _NOTABLE_WAIT * seconds:
-        return LoaderStats(*measured, None, reassure(evidence) + turn_taking(graph), *tallies)
     culprit, advice = advise(evidence)
-    return LoaderStats(*measured, stages[culprit], advice + turn_taking(graph), *tallies)
+    bottleneck = None if culprit is None else stages[culprit]
+    return LoaderStats(*measured, bottleneck, advice, bytes_read_per_byte(graph), ignored_in(plan))

@@ -2,11 +2,11 @@
 
 import json
 import sys
-import time
 
 import numpy as np
 import pytest
 from model import plain
+from timings import Spent, stats_as_if
 
 import sdbs
 from sdbs import _core
@@ -101,18 +101,14 @@ def test_a_cache_knows_every_input(tmp_path):
 
 def test_it_prints_briefly_and_its_stages_are_blamed_together():
     def nap(n):
-        time.sleep(0.0005)
         return n
 
-    def one_long_nap(batch):
-        time.sleep(0.01)
-
     ds = sdbs.concatenate(sdbs.range(i, i + 1).map(nap) for i in range(600))
-    loader = ds.batch(600).map(one_long_nap).loader(threads=0)
+    loader = ds.batch(600).map(len).loader(threads=0)
     list(loader)
     assert "1,177 more stages" in repr(ds) and repr(ds).endswith("concatenate(600 datasets)>")
     assert len(repr(ds)) < 600 and len(ds._repr_html_()) < 4000
-    stats = loader.stats()
+    stats = stats_as_if(loader, {"map(nap)": Spent(0.001), "map(len)": Spent(0.3)})
     assert len(stats.stages) == 1203 and len(repr(stats).splitlines()) < 12
     assert "600 x range(...)" in repr(stats) and "600 x map(nap)" in repr(stats)
     assert stats.bottleneck.name == "map(nap)"

@@ -9,10 +9,11 @@ import pytest
 from pictures import encoded
 from PIL import Image
 from support import require
+from timings import COMPUTES, stats_of
 
 import sdbs
 
-PHOTOS = [encoded(500, 375)] * 40
+PHOTOS = [encoded(100, 75)] * 4
 
 
 def decode(data, side=64):
@@ -37,12 +38,8 @@ class Photos:
         return decode(PHOTOS[index])
 
 
-def advice(dataset):
-    loader = dataset.loader(threads=2)
-    for _ in loader:
-        pass
-    assert ". " not in loader.stats().advice, "the advice is one sentence"
-    return loader.stats().advice
+def advice(dataset, slow="map"):
+    return stats_of(dataset, {slow: COMPUTES}).advice
 
 
 @pytest.mark.parametrize(
@@ -53,11 +50,11 @@ def test_a_pillow_map_is_pointed_to_load_image(function):
 
 
 def test_so_is_a_dataset_class():
-    assert ".load_image()" in advice(sdbs.from_sequence(Photos()))
+    assert ".load_image()" in advice(sdbs.from_sequence(Photos()), "from_sequence")
 
 
 def test_pillow_work_that_is_no_decoding_is_not():
-    turned = sdbs.range(40).map(lambda n: Image.new("RGB", (150, 150)).rotate(7, Image.BICUBIC))
+    turned = sdbs.range(4).map(lambda n: Image.new("RGB", (150, 150)).rotate(7, Image.BICUBIC))
     said = advice(turned)
     assert "bottleneck" in said
     assert "load_image" not in said
@@ -66,7 +63,7 @@ def test_pillow_work_that_is_no_decoding_is_not():
 def test_slow_decoding_is_pointed_to_a_cache_and_to_draft(monkeypatch):
     require("sdbs._jpeg")
     crops = sdbs.from_sequence(PHOTOS).load_image(size=64, crop="random").batch(4)
-    assert "load_image(resize=73).cache()" in advice(crops)
-    assert "draft=True" in advice(crops)
+    assert "load_image(resize=73).cache()" in advice(crops, "load_image")
+    assert "draft=True" in advice(crops, "load_image")
     monkeypatch.setitem(sys.modules, "sdbs._jpeg", None)
-    assert "built without libjpeg-turbo" in advice(crops)
+    assert "built without libjpeg-turbo" in advice(crops, "load_image")

@@ -1,13 +1,14 @@
 """Queues, caches and clusters in a terminal and in a notebook, and the advice of queues."""
 
 import threading
-import time
+from unittest import mock
 
 import numpy as np
 import pytest
 from support import PATIENCE
 
 import sdbs
+from sdbs._batching.advice import advise
 
 
 @pytest.fixture
@@ -16,41 +17,40 @@ def scheduler():
         yield scheduler
 
 
-def slowly(batch):
-    time.sleep(0.005)
+def same(batch):
     return batch
 
 
+def advice_as_if(queue, waited, ran):
+    """The advice for the queue's real counts, had each task waited and each batch run so long."""
+
+    def with_those_times(recent, *options):
+        times = {"waited": waited * recent.tasks, "ran": ran * recent.batches}
+        return advise(recent._replace(**times), *options)
+
+    with mock.patch("sdbs._batching.stats.advise", with_those_times):
+        return queue.stats().advice
+
+
 def test_a_new_queue_has_nothing_to_say(scheduler):
-    assert str(scheduler.add_queue(slowly).stats()).endswith("No batch has run.")
+    assert str(scheduler.add_queue(same).stats()).endswith("No batch has run.")
 
 
-def test_one_caller_is_told_that_nothing_is_batched(scheduler):
-    queue = scheduler.add_queue(slowly)
-    for x in range(3):
-        queue(x)
-    assert queue.stats().advice.startswith("Most calls run alone")
-
-
-def test_a_queue_without_a_backlog_keeps_up(scheduler):
-    queue = scheduler.add_queue(lambda batch: time.sleep(0.02) or batch)
-    for _ in range(5):
-        queue.submit_many(np.arange(8)).result()
-    assert queue.stats().advice.startswith("The queue keeps up")
-
-
-def test_a_backlog_of_full_batches_wants_larger_ones(scheduler):
-    queue = scheduler.add_queue(slowly, max_batch_size=4, max_enqueued_batches=30)
-    for future in [queue.submit_many(np.arange(4)) for _ in range(30)]:
-        future.result()
-    assert "raise max_batch_size" in queue.stats().advice
-
-
-def test_waiting_for_company_that_never_comes_is_named(scheduler):
-    queue = scheduler.add_queue(lambda batch: batch, max_wait=0.05)
+@pytest.mark.parametrize(
+    ("rows", "waited", "words"),
+    [
+        (1, 0.1, "Most calls run alone"),
+        (2, 1.9, "The queue keeps up"),
+        (4, 1.9, "The queue keeps up"),
+        (4, 2.1, "raise max_batch_size"),
+        (2, 2.1, "the time goes to max_wait"),
+    ],
+)
+def test_a_queues_advice_follows_its_batches_and_its_waits(scheduler, rows, waited, words):
+    queue = scheduler.add_queue(same, max_batch_size=4)
     for _ in range(3):
-        queue.submit_many(np.arange(2)).result()
-    assert "the time goes to max_wait" in queue.stats().advice
+        queue.submit_many(np.arange(rows)).result()
+    assert words in advice_as_if(queue, waited, ran=1)
 
 
 def test_refused_tasks_mean_overload(scheduler):
