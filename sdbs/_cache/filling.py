@@ -14,6 +14,7 @@ from sdbs._display import printable
 from sdbs._fingerprint.fingerprint import Fingerprint, Hashes, Place, differing, keep_fingerprints
 from sdbs._graph import Graph, most_threads, needs_this_thread
 from sdbs._machine import usable_cpus
+from sdbs._thread_safety.guard import lending_to
 
 UNCACHED = "Rows that it does not have are computed each time"
 
@@ -180,15 +181,18 @@ class Filling:
             if news & bit:
                 warnings.warn(printable(message), stacklevel=1)
 
+    def _extensions(self, rows: _core.Pass) -> Iterator[bool]:
+        more = True
+        while more:
+            yield (more := self.store.extend(rows, self))
+
     def build(self, stream: Graph, plan: _core.Plan) -> None:
         """Store all of a stream. On failure the caller unlocks the store, for the next in line."""
         (threads, adaptive), report = build_threads(stream), _build_options.get().report
         self._hashes_at_start = self._fingerprint.quick_hashes()
         rows = _core.Pass(plan, threads=threads, adaptive=adaptive)
         try:
-            more = True
-            while more:
-                more = self.store.extend(rows, self)
+            for _ in lending_to(stream, self._extensions(rows)):
                 if report:
                     report(self.store.describe()["length"])
         finally:

@@ -1,40 +1,25 @@
 """Makes the calls of a function take turns, if it reaches something that is unsafe on threads.
 
-Each such object has one lock, so that two stages or two loaders that share it take turns too.
+Turns belong to the object, so two stages or two loaders that share it take turns too.
 """
 
 import contextlib
 import contextvars
 import operator
-import os
 import threading
 import types
-import warnings
-import weakref
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from sdbs import _core
 from sdbs._process_local import ProcessLocal
+from sdbs._thread_safety import turns
 from sdbs._thread_safety.look import Look, look
 
 _Function = TypeVar("_Function")
 
-_PATIENCE = 60  # seconds
-
-# By the id of their object, which whoever holds the lock holds too.
-_locks: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
-_registering = threading.RLock()
 _is_single_lookup = contextvars.ContextVar("single lookup", default=False)
-
-
-def _forget_locks() -> None:
-    global _locks, _registering
-    _locks, _registering = weakref.WeakValueDictionary(), threading.RLock()
-
-
-os.register_at_fork(after_in_child=_forget_locks)
 
 
 @contextlib.contextmanager
@@ -51,85 +36,63 @@ _unguarded: set[object] = set()
 
 
 def guards_itself(method: _Function) -> _Function:
-    """Marks a method that runs a pipeline on another thread, which would wait for its locks."""
+    """Marks a method that runs a pipeline on another thread, which would wait for its turn."""
     _unguarded.add(method)
     return method
 
 
-class _Turns:
-    """What is known of one function in one process, and the locks that its calls hold."""
+class _Findings:
+    """What is known of one function in one process."""
 
     def __init__(self) -> None:
         self.found: Look | None = None
-        self.locks: tuple[Any, ...] = ()  # always in the same order, so that none can deadlock
+        self.objects: frozenset[int] = frozenset()  # the ids of what `found` holds
         self.was_called = False
-        self.own_lock = threading.RLock()
+        self.first_call_lock = threading.RLock()
 
     def look_at(self, target: object) -> Look:
         found = look(target)
-        ids = sorted({id(each.thing) for each in found.unsafe if each.thing is not None})
-        with _registering:
-            shared = [_locks.setdefault(each, threading.RLock()) for each in ids]
-        # What is not open yet has no lock of its own.
-        own = [self.own_lock for each in found.unsafe if each.thing is None]
-        self.found, self.locks = found, (*shared, *own)
+        # This stands in for what is not open yet.
+        things = (self if each.thing is None else each.thing for each in found.unsafe)
+        self.found, self.objects = found, frozenset(map(id, things))
         return found
-
-    def is_held_here(self) -> bool:
-        return any(lock._is_owned() for lock in self.locks)
-
-
-def _holding(locks: tuple[Any, ...], call: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
-    if not locks:
-        return call(*arguments)
-    if not locks[0].acquire(timeout=_PATIENCE):
-        warnings.warn(
-            f"a call has waited {_PATIENCE} s for its turn at an object that is not thread-safe. "
-            "If the function that has it waits for this pipeline on another thread, neither can "
-            "go on: pass threads=1 to this stage",
-            stacklevel=1,
-        )
-        locks[0].acquire()
-    try:
-        return _holding(locks[1:], call, arguments)
-    finally:
-        locks[0].release()
 
 
 class _InTurn:
     """Stands for a function or a sequence, in the core."""
 
-    def __init__(self, call: Callable[..., Any], target: object, turns: _Turns) -> None:
-        self._call, self._target, self._turns = call, target, turns
+    def __init__(
+        self, call: Callable[..., Any], target: object, findings: _Findings, origin: turns.Origin
+    ) -> None:
+        self._call, self._target, self._findings, self._origin = call, target, findings, origin
 
     def __call__(self, *arguments: Any) -> Any:
-        turns = self._turns
-        if not turns.was_called:
-            with turns.own_lock:
-                if not turns.was_called:
+        findings = self._findings
+        if not findings.was_called and findings.found and findings.found.may_open:
+            with findings.first_call_lock:
+                if not findings.was_called:
                     return self._first_call(arguments)
-        return _holding(turns.locks, self._call, arguments)
+        return turns.in_turn(findings.objects, self._origin, self._call, arguments)
 
     __getitem__ = __call__
 
     def _first_call(self, arguments: tuple[Any, ...]) -> Any:
         """It runs alone, and what it has opened is then looked at."""
-        turns = self._turns
-        if not (turns.found and turns.found.may_open):
-            turns.was_called = True
-            return _holding(turns.locks, self._call, arguments)
-        turns.look_at(self._target)  # an earlier stage may have opened it by now
+        findings = self._findings
+        findings.look_at(self._target)  # an earlier stage may have opened it by now
         try:
-            result = _holding(turns.locks, self._call, arguments)
+            result = turns.in_turn(findings.objects, self._origin, self._call, arguments)
         finally:
-            turns.look_at(self._target)
-        turns.was_called = True
+            findings.look_at(self._target)
+        findings.was_called = True
         return result
 
 
-def _steps_in_turn(fn: Callable[..., Iterable[Any]], turns: _Turns, *arguments: Any) -> Any:
-    steps = iter(_holding(turns.locks, fn, arguments))
-    while (step := _holding(turns.locks, next, (steps, turns))) is not turns:
+def _steps_in_turn(
+    fn: Callable[..., Iterable[Any]], findings: _Findings, origin: turns.Origin, *arguments: Any
+) -> Iterator[Any]:
+    steps = iter(turns.in_turn(findings.objects, origin, fn, arguments))
+    while (step := turns.in_turn(findings.objects, origin, next, (steps, origin))) is not origin:
         yield step
 
 
@@ -147,7 +110,7 @@ class Guard:
         self._target = target
         self._threads = threads
         self._gate = _core.Limiter(threads or 1)
-        self._turns = ProcessLocal(_Turns)
+        self._findings = ProcessLocal(_Findings)
 
     def _look(self, running: bool) -> Look | None:
         if self._threads is not None or not running:
@@ -156,22 +119,24 @@ class Guard:
             self._target.__func__ is method for method in _unguarded
         ):
             return None
-        turns = self._turns.get()
-        if turns.found and _is_single_lookup.get():
-            return turns.found
-        return turns.look_at(self._target)
+        findings = self._findings.get()
+        if findings.found and _is_single_lookup.get():
+            return findings.found
+        return findings.look_at(self._target)
 
     def _guarded(self, call: Callable[..., Any], running: bool) -> Guarded:
         found = self._look(running)
-        if not found:
-            return Guarded(self._target, None if self._threads is None else self._gate)
-        turns = self._turns.get()
-        if found.unsafe or (found.may_open and not turns.was_called):
-            # The gate keeps threads from piling up at the locks. Whoever is inside it may be
-            # waiting for one that this thread holds.
-            gate = self._gate if found.unsafe and not turns.is_held_here() else None
-            return Guarded(_InTurn(call, self._target, turns), gate)
-        return Guarded(self._target, None)
+        gate = None if self._threads is None else self._gate
+        # Safe functions of a nested pipeline are wrapped too, to pass a loan on to deeper ones.
+        is_nested = running and turns.is_inside_a_call()
+        if not (is_nested or (found and self.may_take_turns)):
+            return Guarded(self._target, gate)
+        # The gate keeps threads from piling up for their turns. A nested pipeline does without,
+        # since whoever is inside the gate may be waiting for this thread.
+        if found and found.unsafe and not is_nested:
+            gate = self._gate
+        in_turn = _InTurn(call, self._target, self._findings.get(), turns.origin_of(self))
+        return Guarded(in_turn, gate)
 
     def function(self, running: bool) -> Guarded:
         return self._guarded(self._target, running)
@@ -182,18 +147,34 @@ class Guard:
     def iterables(self, fn: Callable[..., Iterable[Any]], running: bool) -> Callable[..., Any]:
         """`fn` calls the target and returns an iterable. Each step of that takes a turn."""
         found = self._look(running)
-        return partial(_steps_in_turn, fn, self._turns.get()) if found and found.unsafe else fn
+        if found and (found.unsafe or turns.is_inside_a_call()):
+            return partial(_steps_in_turn, fn, self._findings.get(), turns.origin_of(self))
+        return fn
+
+    @property
+    def may_take_turns(self) -> bool:
+        findings = self._findings.get()
+        found = findings.found
+        return bool(found and (found.unsafe or (found.may_open and not findings.was_called)))
 
     @property
     def reason(self) -> str | None:
         """What made its calls take turns in the latest pass, if anything did."""
-        found = self._turns.get().found
+        found = self._findings.get().found
         return found.unsafe[0].words if found and found.unsafe else None
 
     @property
     def needs_this_thread(self) -> bool:
-        """Whether another thread would be refused, or would wait for a lock that this one holds."""
-        turns = self._turns.get()
-        if turns.found and turns.found.needs_one_thread:
+        """Whether another thread would be refused, or would only wait for this one's turn."""
+        findings = self._findings.get()
+        if findings.found and findings.found.needs_one_thread:
             return True
-        return turns.is_held_here()
+        return turns.is_held_here(findings.objects)
+
+
+def lending_to(stages: Iterable[Any], elements: Iterator[Any]) -> Iterator[Any]:
+    """The elements of a pass over these stages. Whoever waits for one lends them its turns."""
+    guards = frozenset(stage.guard for stage in stages if stage.guard)
+    if turns.is_inside_a_call() or any(guard.may_take_turns for guard in guards):
+        return turns.lending_for_each(guards, elements)
+    return elements
