@@ -1,12 +1,20 @@
+import compileall
 import itertools
 import signal
 
 import pytest
 
+import sdbs
+
 _numbers = itertools.count()
 
 # A shell's background job ignores Ctrl-C, and so would the scripts that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_configure():
+    """Under PYTHONDONTWRITEBYTECODE, each process that a test starts would compile sdbs again."""
+    compileall.compile_dir(sdbs.__path__[0], quiet=2)
 
 
 @pytest.fixture(autouse=True)
