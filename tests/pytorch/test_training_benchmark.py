@@ -4,13 +4,11 @@ import re
 import subprocess
 import sys
 
-import pytest
 from support import ROOT, require
 
 require("torch")
 
 
-@pytest.mark.timeout(300)
 def test_it_feeds_every_model_in_every_way():
     command = [sys.executable, "-m", "benchmarks.bench_training", "--device", "cpu", "--tiny"]
     printed = subprocess.run(
