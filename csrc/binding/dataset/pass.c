@@ -21,7 +21,6 @@ typedef struct pass_object {
     bool reading;
     bool closed;
     int threads;
-    int working_threads;
     uint64_t origin; /* of the latest element */
     int64_t delivered;
     int64_t waited;
@@ -74,7 +73,6 @@ static sdbs_code finish(pass_object *self, int64_t grace, sdbs_error *error) {
         return SDBS_OK;
     self->pass = NULL;
     self->threads = pass->most;
-    self->working_threads = pass->width;
     self->ended = sdbs_now();
     sdbs_block in_hand = self->in_hand;
     self->in_hand = (sdbs_block){0};
@@ -231,14 +229,6 @@ static PyObject *pass_threads(pass_object *self, void *Py_UNUSED(closure)) {
     return PyLong_FromLong(threads);
 }
 
-static PyObject *pass_working_threads(pass_object *self, void *Py_UNUSED(closure)) {
-    int threads;
-    Py_BEGIN_CRITICAL_SECTION(self);
-    threads = self->pass ? self->pass->width : self->working_threads;
-    Py_END_CRITICAL_SECTION();
-    return PyLong_FromLong(threads);
-}
-
 static PyObject *pass_seconds(pass_object *self, void *Py_UNUSED(closure)) {
     int64_t until;
     Py_BEGIN_CRITICAL_SECTION(self);
@@ -269,7 +259,6 @@ static PyGetSetDef pass_properties[] = {
     {.name = "delivered", .get = (getter)pass_delivered},
     {.name = "origin", .get = (getter)pass_origin},
     {.name = "threads", .get = (getter)pass_threads},
-    {.name = "working_threads", .get = (getter)pass_working_threads},
     {.name = "seconds", .get = (getter)pass_seconds},
     {.name = "wait_seconds", .get = (getter)pass_wait_seconds},
     {.name = "busy_cores", .get = (getter)pass_busy_cores},

@@ -22,6 +22,10 @@ void sdbs_pace_record(sdbs_pace *pace, int64_t elements, int64_t nanoseconds, in
     pace->spent += nanoseconds;
 }
 
+int64_t sdbs_cautious_size(int64_t size, int64_t measured) {
+    return sdbs_min(size, 1 + measured / 8);
+}
+
 int64_t sdbs_pace_job_size(const sdbs_pace *pace, const sdbs_stage *stage, int64_t remaining,
                            int threads) {
     if (pace->elements == 0)
@@ -29,9 +33,8 @@ int64_t sdbs_pace_job_size(const sdbs_pace *pace, const sdbs_stage *stage, int64
     double duration = stage->calls_host ? HOST_JOB_NANOSECONDS : JOB_NANOSECONDS;
     int64_t size = sdbs_min(MOST_ELEMENTS, (int64_t)(duration / (pace->nanoseconds + 1)));
     size = sdbs_min(size, (int64_t)(JOB_BYTES / (pace->bytes + 1)));
-    /* A job's elements arrive together, so a few quick calls are not trusted to speak for many. */
     if (stage->costly)
-        size = sdbs_min(size, 1 + pace->elements / 8);
+        size = sdbs_cautious_size(size, pace->elements);
     /* The last jobs shrink, so that the threads finish together. */
     if (size < remaining)
         size = sdbs_min(size, sdbs_divide_up(remaining, sdbs_max(1, threads)));

@@ -23,6 +23,10 @@ typedef struct sdbs_pace {
 
 void sdbs_pace_record(sdbs_pace *pace, int64_t elements, int64_t nanoseconds, int64_t bytes);
 
+/* Limits `size` while few elements have been `measured`. The next ones may be far slower, and none
+ * of a job's elements is delivered until all are done. */
+int64_t sdbs_cautious_size(int64_t size, int64_t measured);
+
 /* How many of the `remaining` elements, for which `threads` compete, the next job should take. */
 int64_t sdbs_pace_job_size(const sdbs_pace *pace, const sdbs_stage *stage, int64_t remaining,
                            int threads);

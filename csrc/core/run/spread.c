@@ -38,14 +38,16 @@ sdbs_row_cost *sdbs_spread_cost(const sdbs_context *context, const sdbs_stage *s
     return &pass->paces[stage->index].row_cost;
 }
 
+static double piece_nanoseconds(const sdbs_shared_work *shared) {
+    return shared->calls_host ? HOST_PIECE_NANOSECONDS : PIECE_NANOSECONDS;
+}
+
 static int64_t piece_size(const sdbs_shared_work *shared) {
     const sdbs_row_cost *cost = shared->cost;
-    double duration = shared->calls_host ? HOST_PIECE_NANOSECONDS : PIECE_NANOSECONDS;
     double nanoseconds = atomic_load_explicit(&cost->nanoseconds, memory_order_relaxed);
-    int64_t size = (int64_t)(duration / (nanoseconds + 1));
-    /* A few quick rows are not trusted to speak for many. */
+    int64_t size = (int64_t)(piece_nanoseconds(shared) / (nanoseconds + 1));
     if (!cost->fixed)
-        size = sdbs_min(size, 1 + atomic_load_explicit(&cost->rows, memory_order_relaxed) / 8);
+        size = sdbs_cautious_size(size, atomic_load_explicit(&cost->rows, memory_order_relaxed));
     return sdbs_max(1, size);
 }
 
@@ -101,10 +103,9 @@ sdbs_spread *sdbs_spread_choose(const sdbs_pass *pass, bool only_long) {
         int64_t left = rows_left(spread);
         if (left <= 0 || spread->helpers + 1 >= shared->width)
             continue;
-        double piece = shared->calls_host ? HOST_PIECE_NANOSECONDS : PIECE_NANOSECONDS;
         bool unknown = !shared->cost->fixed && shared->cost->rows == 0;
         if (!only_long || unknown ||
-            (double)left * shared->cost->nanoseconds >= MANY_PIECES * piece)
+            (double)left * shared->cost->nanoseconds >= MANY_PIECES * piece_nanoseconds(shared))
             return spread;
     }
     return NULL;
