@@ -4,20 +4,16 @@
 """
 
 import gc
-import json
 import statistics
 import sys
 import time
 from collections.abc import Iterable
 from contextlib import ExitStack
 from functools import partial
-from pathlib import Path
 
 from benchmarks.harness import Contender, Timed, race, rate_of
 from benchmarks.loaders import LOADERS, Epoch
 from benchmarks.workloads import WORKLOADS, Workload
-
-RESULTS = Path(__file__).parent.parent / "build" / "feeding"
 
 # An epoch of milliseconds is noisy, and cheap to repeat.
 TRIAL_SECONDS = 0.3
@@ -50,9 +46,9 @@ def fastest(loader: str, ways: dict[str, Contender]) -> str:
     return max(rates, key=rates.__getitem__)
 
 
-def race_loaders(name: str, work: Workload) -> None:
+def race_loaders(work: Workload) -> None:
     expected, _ = work.batch(work.labels)
-    contenders, settings = {}, {}
+    contenders = {}
     print(f"\n{work.title}: rows a second at each setting")
     with ExitStack() as resources:
         for loader, ways_of in LOADERS.items():
@@ -62,14 +58,10 @@ def race_loaders(name: str, work: Workload) -> None:
                 ways[way] = partial(consume, work, epoch)
             gc.freeze()  # or collections would walk the frameworks' modules, at the peers' cost
             if ways:
-                settings[loader] = fastest(loader, ways)
-                contenders[loader] = ways[settings[loader]]
+                contenders[loader] = ways[fastest(loader, ways)]
         title = f"{work.title}: {len(work):,} rows, batch {work.batch_size:,}"
-        rates = race(title, contenders, rounds=5)
+        race(title, contenders, rounds=5)
     gc.unfreeze()
-    RESULTS.mkdir(parents=True, exist_ok=True)
-    result = {"title": work.title, "rates": rates, "settings": settings}
-    (RESULTS / f"{name}.json").write_text(json.dumps(result, indent=2))
 
 
 def share_waiting(epoch: Epoch) -> float:
@@ -96,7 +88,7 @@ def main(names: Iterable[str] = WORKLOADS) -> None:
         if isinstance(work, str):
             print(f"\n{work}")
             continue
-        race_loaders(name, work)
+        race_loaders(work)
         if name == "large":
             waiting(work)
 

@@ -1,14 +1,28 @@
-"""`python -m benchmarks.chart docs/feeding.svg` draws and tabulates the last feeding run."""
+"""`python -m benchmarks.chart docs/speed.svg` draws the README's chart from the latest races."""
 
 import argparse
 import json
-from typing import Any
+from typing import NamedTuple
 
 import matplotlib.pyplot as plt
 
-from benchmarks.bench_feeding import RESULTS
-from benchmarks.loaders import LOADERS
-from benchmarks.workloads import WORKLOADS
+from benchmarks.harness import result_file
+
+
+class Panel(NamedTuple):
+    heading: str
+    suite: str
+    race: str  # its title
+
+
+PANELS = (
+    Panel(
+        "Photos a second, cropped at random", "images", "A random resized crop to 224, and a flip"
+    ),
+    Panel("Tar samples a second, shuffled", "files", "4,000 shuffled tar samples of 110 kB"),
+    Panel("Tokens a second, packed and shuffled", "text", "Packed, shuffled batches of 8, 'split'"),
+    Panel("Rows of 3 KB a second, shuffled", "feeding", "Rows of 3 KB: 50,000 rows, batch 256"),
+)
 
 
 def short(rate: float) -> str:
@@ -16,34 +30,31 @@ def short(rate: float) -> str:
     return f"{rate / scale:#.3g}".rstrip(".") + suffix
 
 
-def draw(results: list[Any], path: str) -> None:
+def rates_of(panel: Panel) -> dict[str, float]:
+    """Of sdbs, only the plain pipeline is drawn."""
+    path = result_file(panel.race)
+    if not path.exists():
+        raise SystemExit(f"no result of {panel.race!r}: run `make bench ARGS={panel.suite}`")
+    rates = json.loads(path.read_text())
+    return {name: rate for name, rate in rates.items() if not name.startswith("sdbs, ")}
+
+
+def draw(path: str) -> None:
     plt.rcParams.update({"svg.fonttype": "none", "font.size": 9})
-    figure, panels = plt.subplots(2, 3, figsize=(11, 5), layout="constrained")
-    for panel, result in zip(panels.flat, results, strict=True):
-        names, rates = zip(*sorted(result["rates"].items(), key=lambda one: one[1]), strict=True)
-        colours = ["tab:blue" if name.startswith("sdbs") else "0.75" for name in names]
-        bars = panel.barh(names, rates, color=colours)
-        panel.bar_label(bars, list(map(short, rates)), padding=3)
-        panel.set(xlim=(0, 1.3 * rates[-1]), xticks=[])
-        panel.set_title(result["title"], loc="right", fontweight="bold", fontsize=9)
-        panel.tick_params(length=0)
-        panel.spines[:].set_visible(False)
-    figure.supxlabel("Rows a second in a shuffled epoch, each loader at its best settings")
+    figure, grid = plt.subplots(2, 2, figsize=(10, 5), layout="constrained")
+    for axes, panel in zip(grid.flat, PANELS, strict=True):
+        names, rates = zip(*sorted(rates_of(panel).items(), key=lambda one: one[1]), strict=True)
+        colours = ["tab:blue" if name == "sdbs" else "0.75" for name in names]
+        bars = axes.barh(names, rates, color=colours)
+        axes.bar_label(bars, list(map(short, rates)), padding=3)
+        axes.set(xlim=(0, 1.25 * rates[-1]), xticks=[])
+        axes.set_title(panel.heading, loc="left", fontweight="bold", fontsize=9)
+        axes.tick_params(length=0)
+        axes.spines[:].set_visible(False)
     figure.savefig(path, metadata={"Date": None})
 
 
-def print_table(results: list[Any]) -> None:
-    rows = [["", *(result["title"] for result in results)], ["---"] * (1 + len(results))]
-    for loader in LOADERS:
-        rates = (result["rates"].get(loader) for result in results)
-        rows.append([loader, *(short(rate) if rate else "" for rate in rates)])
-    for row in rows:
-        print("|", " | ".join(row), "|")
-
-
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description="Draw the results of `make bench ARGS=feeding`.")
+    parser = argparse.ArgumentParser(description="Draw the README's chart.")
     parser.add_argument("path", help="of the picture to write")
-    latest = [json.loads((RESULTS / f"{name}.json").read_text()) for name in WORKLOADS]
-    draw(latest, parser.parse_args().path)
-    print_table(latest)
+    draw(parser.parse_args().path)

@@ -3,11 +3,16 @@
 import gc
 import importlib
 import importlib.util
+import json
+import re
 import statistics
 import time
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
+
+RESULTS = Path(__file__).parent.parent / "build" / "races"
 
 
 class Timed(NamedTuple):
@@ -24,6 +29,11 @@ Contender = Callable[[], int | Timed]
 def peer(module: str) -> ModuleType | None:
     """The peer's module, or None if it is not installed."""
     return importlib.import_module(module) if importlib.util.find_spec(module) else None
+
+
+def result_file(title: str) -> Path:
+    """Where the latest race of this title is kept, for the chart."""
+    return RESULTS / (re.sub(r"\W+", "-", title) + ".json")
 
 
 def rate_of(contender: Contender) -> float:
@@ -53,4 +63,6 @@ def race(
     for name, rate in medians.items():
         ratio = "" if name == first else f"  {first} is {medians[first] / rate:.2f}x"
         print(f"  {name:<34}{rate:>14,.0f} {unit}/s{ratio}", flush=True)
+    RESULTS.mkdir(parents=True, exist_ok=True)
+    result_file(title).write_text(json.dumps(medians, indent=2))
     return medians
