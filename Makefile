@@ -23,6 +23,7 @@ needs = $(if $(filter .venv,$(ENV)),$(addprefix .venv/has-,$(1) $(EXTRAS))) exte
 
 demo: $(call needs,demo)
 	$(PY) examples/digits.py
+	$(PY) examples/demo_photos.py build/demo/crops.png
 
 embedding: $(call needs,embedding)
 	$(PY) examples/embedding_server.py --compare
