@@ -64,6 +64,13 @@ def test_members_group_into_samples(format, read, write):
     ]
 
 
+def test_metadata_is_skipped_as_webdataset_does(read, write):
+    skipped = ["__meta__/stats.json", "__meta__/deep/a.x", "__a.b__", "____/a.x"]
+    kept = ["__a.x", "__b__.x", "__c/d__/e.x", "___/f.x", "d/__meta__/g.x", "./__meta__/h.x"]
+    path = write(tar([(name, "1") for name in skipped + kept]))
+    assert [sample["__key__"] + ".x" for sample in read(path)] == kept
+
+
 def test_a_long_name_in_a_ustar_header(read, write):
     key = "d" * 90 + "/" + "e" * 90
     path = write(tar([(f"{key}.x", "1")], tarfile.USTAR_FORMAT))

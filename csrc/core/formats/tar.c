@@ -430,12 +430,20 @@ void sdbs_tar_free(sdbs_tar *tar) {
     free(tar->pieces);
 }
 
+static bool is_metadata(sdbs_bytes name) {
+    if (name.size < 4 || memcmp(name.data, "__", 2) != 0)
+        return false;
+    const uint8_t *slash = memchr(name.data, '/', name.size);
+    size_t top = slash ? (size_t)(slash - name.data) : name.size;
+    return top >= 4 && memcmp(name.data + top - 2, "__", 2) == 0;
+}
+
 bool sdbs_tar_split_name(sdbs_bytes name, sdbs_bytes *key, sdbs_bytes *suffix) {
     size_t base = name.size;
     while (base && name.data[base - 1] != '/')
         base--;
     const uint8_t *dot = memchr(name.data + base, '.', name.size - base);
-    if (!dot || dot == name.data + base)
+    if (!dot || dot == name.data + base || is_metadata(name))
         return false;
     *key = (sdbs_bytes){name.data, (size_t)(dot - name.data)};
     *suffix = (sdbs_bytes){dot + 1, name.size - key->size - 1};

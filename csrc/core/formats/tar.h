@@ -87,7 +87,8 @@ int64_t sdbs_tar_skip(sdbs_tar *tar, int64_t most);
 void sdbs_tar_free(sdbs_tar *tar);
 
 /* Cuts "v1.0/a.seg.png" into "v1.0/a" and "seg.png". False for what is no part of a sample: a name
- * without a dot, or a hidden one such as the `._name` files that macOS adds. */
+ * without a dot, a hidden one such as the `._name` files that macOS adds, or what WebDataset keeps
+ * for metadata: a top-level name such as `__meta__`, and all below it. */
 bool sdbs_tar_split_name(sdbs_bytes name, sdbs_bytes *key, sdbs_bytes *suffix);
 
 #endif
