@@ -266,10 +266,12 @@ def bytes_read() -> int:
 
 
 def race_indexing(setting: Setting) -> None:
-    def indexing(source: Callable[..., sdbs.Dataset], paths: list[Path]) -> int:
+    def indexing(source: Callable[..., sdbs.Dataset], paths: list[Path]) -> Timed:
         with tempfile.TemporaryDirectory(dir=setting.folder) as folder:
+            start = time.perf_counter()
             len(source(paths, index=folder))
-        return sum(path.stat().st_size for path in paths) // 10**6
+            seconds = time.perf_counter() - start
+        return Timed(sum(path.stat().st_size for path in paths) // 10**6, seconds)
 
     def counting(paths: list[Path]) -> int:
         subprocess.run(["wc", "-l", *paths], check=True, stdout=subprocess.DEVNULL)
@@ -293,7 +295,7 @@ def race_indexing(setting: Setting) -> None:
     paths = tar_files(setting)
     setting.race("Indexing tar", {"sdbs": functools.partial(indexing, sdbs.from_tar, paths)}, "MB")
     before = bytes_read()
-    megabytes = indexing(sdbs.from_tar, paths)
+    megabytes = indexing(sdbs.from_tar, paths).items
     print(f"  read {(bytes_read() - before) / megabytes / 1e6:.1%} of the files' bytes")
 
 

@@ -18,7 +18,7 @@ from sdbs import _core
 from sdbs._errors import CorruptDataError
 from sdbs._files import scanning, threads
 from sdbs._files.progress import Progress
-from sdbs._files.scanning import Format
+from sdbs._files.scanning import Format, Image
 from sdbs._machine import usable_cpus
 from sdbs._readers import storage
 from sdbs._storage import File
@@ -120,7 +120,7 @@ class Indexes:
             progress.stop.wait(0.02)
             progress.advance()
 
-    def _publish(self, file: File, image: bytes, claim: "_Claim") -> _core.Index:
+    def _publish(self, file: File, image: Image, claim: "_Claim") -> _core.Index:
         # Without a time or an ETag, nothing would tell a later run that the file has changed.
         if file.version:
             stem = self._names(file)[0]
@@ -128,7 +128,7 @@ class Indexes:
                 claim.publish(image, stem + ".index")
             except OSError as error:
                 self.unwritable = error
-        return self._stored(file) or _core.Index(image)
+        return self._stored(file) or _core.Index(b"".join(image))
 
 
 class _Claim:
@@ -137,13 +137,14 @@ class _Claim:
         self.descriptor: int | None = None  # while this process holds the lock
         self.is_taken = False  # by another process
 
-    def publish(self, image: bytes, final_path: str) -> None:
+    def publish(self, image: Image, final_path: str) -> None:
         own = self.descriptor is not None
         path = self.path if own else f"{self.path}-{secrets.token_hex(8)}"
         try:
             with open(path if self.descriptor is None else os.dup(self.descriptor), "wb") as part:
-                part.truncate(0)
-                part.write(image)
+                part.writelines(image)
+                # A killed builder may have left more. Emptying it first would make ext4 flush it.
+                part.truncate()
             os.replace(path, final_path)
         finally:
             if not own:

@@ -77,8 +77,14 @@ class Format(NamedTuple):
             yield from framed._transcode(blocks, self.encoding) if self.is_transcoded else blocks
 
 
-def scan(file: File, format: Format, identity: bytes, progress: Progress, cpus: int) -> bytes:
-    """The image of the file's index."""
+class Image(NamedTuple):
+    """An index as it is stored."""
+
+    head: bytes
+    body: memoryview
+
+
+def scan(file: File, format: Format, identity: bytes, progress: Progress, cpus: int) -> Image:
     one_chunk = format.is_one_chunk(file)
     if not file.remote:
         _let_the_clock_pass(int(file.version))
@@ -89,7 +95,8 @@ def scan(file: File, format: Format, identity: bytes, progress: Progress, cpus: 
             scanner = _scan_by_ranges(file, format, progress)
         else:
             scanner = _scan_in_place(file, format, progress, cpus)
-        return scanner.finish(identity, _arguments.MAX_LENGTH if one_chunk else CHUNK_BYTES)
+        head, body = scanner.finish(identity, _arguments.MAX_LENGTH if one_chunk else CHUNK_BYTES)
+        return Image(head, body.data)
     except _storage.FileChangedError:
         raise
     except CorruptDataError as error:

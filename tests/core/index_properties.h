@@ -137,10 +137,17 @@ static inline sdbs_bytes scan_file(sdbs_record_kind kind, sdbs_bytes file, int64
     }
     sdbs_bytes image = {0};
     if (!code && !(code = sdbs_scan_finish(&scan, TEST_STRETCH, &error))) {
-        image.size = (size_t)sdbs_index_draft_size(&scan.draft);
-        uint8_t *data = malloc(image.size);
+        size_t head_size = (size_t)sdbs_index_draft_head_size(&scan.draft);
+        int64_t body_size;
+        uint8_t *head = malloc(head_size);
+        CHECK(head);
+        uint8_t *body = sdbs_index_draft_seal(&scan.draft, head, &body_size);
+        CHECK(body);
+        image.size = head_size + (size_t)body_size;
+        uint8_t *data = realloc(head, image.size);
         CHECK(data);
-        sdbs_index_draft_write(&scan.draft, data);
+        memcpy(data + head_size, body, (size_t)body_size);
+        free(body);
         image.data = data;
     }
     CHECK(code == SDBS_OK || (code == SDBS_CORRUPT && !strncmp(error.message, "byte ", 5)));

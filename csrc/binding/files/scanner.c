@@ -78,6 +78,25 @@ static PyObject *scanner_join(scanner_object *self, PyObject *later) {
                        &error);
 }
 
+static void free_body(PyObject *capsule) {
+    free(PyCapsule_GetPointer(capsule, NULL));
+}
+
+/* An array of bytes that owns `body`, which is freed on failure too. */
+static PyObject *adopt_body(uint8_t *body, npy_intp size) {
+    PyObject *owner = PyCapsule_New(body, NULL, free_body);
+    if (!owner) {
+        free(body);
+        return NULL;
+    }
+    PyObject *array = PyArray_SimpleNewFromData(1, &size, NPY_UINT8, body);
+    if (!array)
+        Py_DECREF(owner);
+    else if (PyArray_SetBaseObject((PyArrayObject *)array, owner) < 0)
+        Py_CLEAR(array);
+    return array;
+}
+
 static PyObject *scanner_finish(scanner_object *self, PyObject *arguments) {
     const char *identity;
     Py_ssize_t size;
@@ -93,15 +112,19 @@ static PyObject *scanner_finish(scanner_object *self, PyObject *arguments) {
     if (sdbs_scan_finish(&self->scan, stretch, &error))
         return sdbs_raise(&error);
     sdbs_host_enter();
-    PyObject *image = PyBytes_FromStringAndSize(NULL, sdbs_index_draft_size(draft));
+    PyObject *head = PyBytes_FromStringAndSize(NULL, sdbs_index_draft_head_size(draft));
     sdbs_host_leave();
-    if (image)
-        sdbs_index_draft_write(draft, (uint8_t *)PyBytes_AS_STRING(image));
+    int64_t body_bytes = 0;
+    uint8_t *body =
+        head ? sdbs_index_draft_seal(draft, (uint8_t *)PyBytes_AS_STRING(head), &body_bytes) : NULL;
     sdbs_record_kind kind = draft->summary.kind;
     sdbs_scan_free(&self->scan);
     sdbs_scan_init(&self->scan, kind, 0);
     sdbs_host_enter();
-    return image;
+    if (body)
+        return Py_BuildValue("NN", head, adopt_body(body, body_bytes));
+    Py_XDECREF(head);
+    return PyErr_NoMemory();
 }
 
 static PyObject *scanner_follow(scanner_object *self, PyObject *arguments) {
@@ -144,7 +167,7 @@ static PyMethodDef methods[] = {
     {"join", SDBS_METHOD(scanner_join), METH_O,
      "join($self, later, /)\n--\n\nAdd the lines of a scan that started where this one is."},
     {"finish", SDBS_METHOD(scanner_finish), METH_VARARGS,
-     "finish($self, identity, stretch, /)\n--\n\nThe index's image."},
+     "finish($self, identity, stretch, /)\n--\n\nThe index's head and its body."},
     {"follow", SDBS_METHOD(scanner_follow), METH_VARARGS,
      "follow($self, number, /)\n--\n\n"
      "The offset, size and pieces of the file that a tar's member links to.\n\n"

@@ -61,16 +61,6 @@ static int64_t get_64(const uint8_t *at) {
     return (int64_t)sdbs_little_endian_64(at);
 }
 
-void sdbs_prefer_huge_pages(void *memory, int64_t size) {
-#ifdef MADV_HUGEPAGE
-    uintptr_t lead = (uintptr_t)memory % (uintptr_t)sysconf(_SC_PAGESIZE);
-    if (size >= INT64_C(4) << 20)
-        madvise((char *)memory - lead, (size_t)size + lead, MADV_HUGEPAGE);
-#else
-    (void)memory, (void)size;
-#endif
-}
-
 static uint8_t *extend_entries(sdbs_index_draft *draft, size_t size) {
     if (!sdbs_grow(&draft->entries, &draft->entry_capacity, draft->entry_bytes + (int64_t)size, 1))
         return NULL;
@@ -119,36 +109,53 @@ static int64_t body_size(const sdbs_index_draft *draft) {
     return 8 * (draft->summary.records + 1) + draft->entry_bytes;
 }
 
-int64_t sdbs_index_draft_size(const sdbs_index_draft *draft) {
-    return head_size(draft->summary.chunks, body_size(draft)) + body_size(draft);
+int64_t sdbs_index_draft_head_size(const sdbs_index_draft *draft) {
+    return head_size(draft->summary.chunks, body_size(draft));
 }
 
-void sdbs_index_draft_write(const sdbs_index_draft *draft, uint8_t *image) {
-    const sdbs_index_summary *summary = &draft->summary;
-    int64_t body_bytes = body_size(draft), head_bytes = head_size(summary->chunks, body_bytes);
-    uint8_t *body = image + head_bytes, *at = body;
-    const int64_t *offsets = draft->offsets, records = summary->records;
-    sdbs_prefer_huge_pages(body, body_bytes);
-    for (int64_t i = 0; i <= records; i++)
-        at = put_64(at, offsets[i]);
+/* The body takes over the memory of the offsets: for short lines, a copy would cost as much time as
+ * the scan did. */
+static uint8_t *take_body(sdbs_index_draft *draft) {
+    int64_t count = draft->summary.records + 1;
+    if (!sdbs_grow(&draft->offsets, &draft->offset_capacity, sdbs_divide_up(body_size(draft), 8),
+                   8))
+        return NULL;
+    uint8_t *body = (uint8_t *)draft->offsets;
+#if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+    for (int64_t i = 0; i < count; i++)
+        put_64(body + 8 * i, draft->offsets[i]);
+#endif
     if (draft->entry_bytes)
-        memcpy(at, draft->entries, (size_t)draft->entry_bytes);
+        memcpy(body + 8 * count, draft->entries, (size_t)draft->entry_bytes);
+    draft->offsets = NULL;
+    draft->offset_capacity = 0;
+    return body;
+}
 
-    memset(image, 0, (size_t)head_bytes);
-    memcpy(image, magic, sizeof magic);
-    put_32(image + FORMAT, SDBS_INDEX_FORMAT);
-    put_32(image + KIND, summary->kind);
-    memcpy(image + IDENTITY, summary->identity, SDBS_IDENTITY_BYTES);
-    put_64(image + RECORDS, summary->records);
-    put_64(image + CONTENT_BYTES, summary->content_bytes);
-    put_64(image + CHUNKS, summary->chunks);
-    put_64(image + OMITTED, summary->omitted);
-    at = put_64(image + BODY_BYTES, body_bytes);
+uint8_t *sdbs_index_draft_seal(sdbs_index_draft *draft, uint8_t *head, int64_t *body_bytes) {
+    const sdbs_index_summary *summary = &draft->summary;
+    int64_t head_bytes = sdbs_index_draft_head_size(draft);
+    uint8_t *body = take_body(draft);
+    if (!body)
+        return NULL;
+    *body_bytes = body_size(draft);
+
+    memset(head, 0, (size_t)head_bytes);
+    memcpy(head, magic, sizeof magic);
+    put_32(head + FORMAT, SDBS_INDEX_FORMAT);
+    put_32(head + KIND, summary->kind);
+    memcpy(head + IDENTITY, summary->identity, SDBS_IDENTITY_BYTES);
+    put_64(head + RECORDS, summary->records);
+    put_64(head + CONTENT_BYTES, summary->content_bytes);
+    put_64(head + CHUNKS, summary->chunks);
+    put_64(head + OMITTED, summary->omitted);
+    uint8_t *at = put_64(head + BODY_BYTES, *body_bytes);
     for (int64_t i = 0; i < summary->chunks; i++)
         at = put_64(put_64(at, draft->chunks[i].records), draft->chunks[i].bytes);
-    for (int64_t page = 0; page < page_count(body_bytes); page++)
-        at = put_32(at, page_checksum(body, body_bytes, page));
-    put_32(body - 4, sdbs_crc32c(0, image, (size_t)head_bytes - 4));
+    for (int64_t page = 0; page < page_count(*body_bytes); page++)
+        at = put_32(at, page_checksum(body, *body_bytes, page));
+    put_32(head + head_bytes - 4, sdbs_crc32c(0, head, (size_t)head_bytes - 4));
+    return body;
 }
 
 void sdbs_index_draft_free(sdbs_index_draft *draft) {

@@ -51,10 +51,6 @@ typedef struct sdbs_index_draft {
     int64_t entry_capacity;
 } sdbs_index_draft;
 
-/* Advises the system of memory that is about to be filled: most of the time to index short lines
- * would go to page faults. */
-void sdbs_prefer_huge_pages(void *memory, int64_t size);
-
 /* Begins the entry of a sample. Its members follow, with their suffixes put in lower case. */
 sdbs_code sdbs_index_draft_add_key(sdbs_index_draft *draft, sdbs_bytes key, sdbs_error *error);
 sdbs_code sdbs_index_draft_add_member(sdbs_index_draft *draft, sdbs_bytes suffix,
@@ -63,8 +59,10 @@ sdbs_code sdbs_index_draft_add_member(sdbs_index_draft *draft, sdbs_bytes suffix
 /* Counts a record in the last chunk, or in a new one. */
 sdbs_code sdbs_index_draft_count(sdbs_index_draft *draft, bool new_chunk, sdbs_index_chunk more,
                                  sdbs_error *error);
-int64_t sdbs_index_draft_size(const sdbs_index_draft *draft);
-void sdbs_index_draft_write(const sdbs_index_draft *draft, uint8_t *image);
+int64_t sdbs_index_draft_head_size(const sdbs_index_draft *draft);
+/* Writes the head, and returns the body, which the caller frees; or NULL if there is no memory.
+ * Afterwards the draft can only be freed. */
+uint8_t *sdbs_index_draft_seal(sdbs_index_draft *draft, uint8_t *head, int64_t *body_bytes);
 void sdbs_index_draft_free(sdbs_index_draft *draft);
 
 typedef struct sdbs_index {

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <sys/mman.h>
 #include <unistd.h>
 #ifdef __SSE2__
 #include <emmintrin.h>
@@ -17,6 +18,8 @@
 #define SMALLEST_WINDOW INT64_C(4096)
 #define LARGEST_WINDOW (INT64_C(128) << 10)
 #define GROUP 64 /* bytes that are searched for line ends at once */
+#define MANY_RECORDS (INT64_C(1) << 17)
+#define ROOM_FOR_MANY (INT64_C(1) << 23)
 
 void sdbs_scan_init(sdbs_scan *scan, sdbs_record_kind kind, int64_t start) {
     *scan = (sdbs_scan){.position = start, .line_start = start, .window = SMALLEST_WINDOW};
@@ -53,15 +56,29 @@ static sdbs_code with_place(const sdbs_scan *scan, sdbs_code code, sdbs_error *e
     return sdbs_fail(error, code, "%s: %s", place, cause.message);
 }
 
-/* Makes room for `more` records, and for the offset that follows the last. */
+static void prefer_huge_pages(void *memory, int64_t size) {
+#ifdef MADV_HUGEPAGE
+    uintptr_t lead = (uintptr_t)memory % (uintptr_t)sysconf(_SC_PAGESIZE);
+    madvise((char *)memory - lead, (size_t)size + lead, MADV_HUGEPAGE);
+#else
+    (void)memory, (void)size;
+#endif
+}
+
+/* Makes room for `more` records, and for the offset that follows the last.
+ *
+ * With short lines, most of the time would go to page faults and to copying as the array doubles.
+ * So a long array jumps to a size that malloc maps by itself, where unused room costs nothing. */
 static inline sdbs_code reserve(sdbs_index_draft *draft, int64_t more, sdbs_error *error) {
     int64_t needed = draft->summary.records + more + 1;
     if (needed <= draft->offset_capacity)
         return SDBS_OK;
-    if (!sdbs_grow(&draft->offsets, &draft->offset_capacity, needed, sizeof *draft->offsets))
+    bool many = needed > MANY_RECORDS;
+    if (!sdbs_grow(&draft->offsets, &draft->offset_capacity,
+                   many ? sdbs_max(needed, ROOM_FOR_MANY) : needed, sizeof *draft->offsets))
         return sdbs_fail_memory(error);
-    sdbs_prefer_huge_pages(draft->offsets,
-                           draft->offset_capacity * (int64_t)sizeof *draft->offsets);
+    if (many)
+        prefer_huge_pages(draft->offsets, draft->offset_capacity * (int64_t)sizeof *draft->offsets);
     return SDBS_OK;
 }
 
@@ -261,8 +278,10 @@ sdbs_code sdbs_scan_join(sdbs_scan *scan, const sdbs_scan *later, sdbs_error *er
     const sdbs_index_summary *more = &later->draft.summary;
     if (reserve(draft, more->records, error))
         return error->code;
-    for (int64_t i = 0; i < more->records; i++)
-        draft->offsets[draft->summary.records++] = later->draft.offsets[i];
+    if (more->records)
+        memcpy(draft->offsets + draft->summary.records, later->draft.offsets,
+               (size_t)more->records * sizeof *draft->offsets);
+    draft->summary.records += more->records;
     draft->summary.omitted += more->omitted;
     scan->position = later->position;
     scan->line_start = later->line_start;
