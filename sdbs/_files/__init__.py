@@ -6,5 +6,6 @@ records.py   what the core asks of Python while it reads records
 tables.py    the same for chunks that are decoded into tables
 scanning.py  makes one file's index
 indexes.py   finds, shares and stores indexes
+advice.py    what stats() says of a slow source
 command.py   `sdbs index`
 """

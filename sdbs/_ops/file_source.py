@@ -129,22 +129,21 @@ class FileSource(Stage):
             origin -= rows
         return None
 
-    def bytes_read(self, context: Context) -> tuple[int, int]:
-        """The bytes that this process has read of the files, and those that were in its rows."""
+    def counts(self, context: Context) -> dict[str, int] | None:
+        """Its pool's size, and what this process has read. None before the pool is started."""
         lists = self._lists.get()
         opened = lists.opened and lists.opened.get(_paths_of(context.inputs()))
         if not opened or opened not in lists.pools:
-            return 0, 0
-        counts = _core.describe_pool(lists.pools[opened])
-        return counts["read_bytes"], counts["delivered_bytes"]
+            return None
+        return _core.describe_pool(lists.pools[opened])
 
 
 def bytes_read_per_byte(graph: Graph) -> float | None:
     """Over all its file sources. None if they have given no row in this process."""
-    counts = [
-        stage.bytes_read(context)
+    pools = [
+        counts
         for stage, context in contexts(graph, running=False)
-        if isinstance(stage, FileSource)
+        if isinstance(stage, FileSource) and (counts := stage.counts(context))
     ]
-    delivered = sum(delivered for _, delivered in counts)
-    return sum(read for read, _ in counts) / delivered if delivered else None
+    delivered = sum(pool["delivered_bytes"] for pool in pools)
+    return sum(pool["read_bytes"] for pool in pools) / delivered if delivered else None

@@ -94,6 +94,7 @@ class ShuffleChunks(Stage):
             _core.describe_pool(source.pool(listing, context.links.graph))
             for source, listing in _sources(context.inputs())
         ]
+        self._check_workers(context, pools)
         rows, chunks = (sum(pool[name] for pool in pools) for name in ("rows", "chunks"))
         if lanes < min(_FEWEST_MIXED, chunks):
             enough = math.ceil(self.chunks * _FEWEST_MIXED / lanes)
@@ -110,6 +111,18 @@ class ShuffleChunks(Stage):
                     f"{size(pool['memory'])}, so they will be read over and over: raise the "
                     "source's memory=, or lower chunks="
                 )
+
+    def _check_workers(self, context: Context, pools: list[dict[str, int]]) -> None:
+        """A dynamic split is a run of positions, so it has rows of every lane."""
+        stage = next((each for each in context.later() if isinstance(each, Distribute)), None)
+        if not stage or stage.options.policy != "dynamic" or stage.options.cluster == 1:
+            return
+        if any(pool["kept_bytes"] > pool["memory"] for pool in pools):
+            self._warn(
+                f"before {stage} has every worker read every chunk, in every epoch: pass "
+                'policy="file" to distribute, which gives each worker its own files, but no '
+                "fixed order and no saved state"
+            )
 
     def _warn(self, problem: str) -> None:
         self._warned = True

@@ -1,7 +1,9 @@
 """Chunks of compressed and remote files, their pool, and shuffle(chunks=)."""
 
 import gzip
+import re
 import threading
+import warnings
 
 import numpy as np
 import pytest
@@ -12,9 +14,10 @@ from shards import INDEXED, pool_of, save, words
 from support import PATIENCE
 
 import sdbs
-from sdbs._files import scanning
+from sdbs._files import advice, scanning
 from sdbs._files.source import Chunk, Loaded, table_source
 from sdbs._ragged import Ragged
+from sdbs._sharding import resolve
 from sdbs._storage import DEFAULT
 
 
@@ -210,6 +213,47 @@ def test_too_few_or_too_many_chunks_warn(lanes, ranks, memory, message, packed):
     ds = sdbs.from_lines(packed, memory=memory).shuffle(chunks=lanes).auto_shard(ranks, 0)
     with pytest.warns(UserWarning, match=message):
         ds.head(1)
+
+
+def test_workers_that_would_each_read_every_chunk_warn_and_the_cure_works(packed):
+    ds = sdbs.from_lines(packed, memory=12_000).shuffle(chunks=8).batch(100)
+    with sdbs.LocalCluster(2) as cluster:
+        with pytest.warns(UserWarning, match='every worker read every chunk.*policy="file"'):
+            assert list(ds.distribute(cluster)) == list(ds)
+        with warnings.catch_warnings():
+            warnings.simplefilter("error")
+            cured = list(ds.distribute(cluster, policy="file"))
+            list(sdbs.from_lines(packed).shuffle(chunks=8).batch(100).distribute(cluster))
+    assert sorted(int(row) for batch in cured for row in batch) == list(range(9600))
+    workers = [{int(row) // 200 % 2 for row in batch} for batch in cured]
+    assert sorted(map(tuple, workers)) == [(0,)] * 48 + [(1,)] * 48
+
+
+def advice_after_reading(ds):
+    list(ds.loader(threads=0))
+    return advice.for_file_source(resolve(ds._graph).graph, 1, epoch=0)
+
+
+@pytest.mark.filterwarnings("ignore:.*(reads a whole chunk|over and over)")
+@pytest.mark.parametrize(
+    ("memory", "then", "expected"),
+    [
+        (None, lambda ds: ds.shuffle().take(300), "later epochs find them in memory"),
+        (3000, lambda ds: ds.batch(200), "only once, raise its memory= to 46.9 KiB"),
+        (3000, lambda ds: ds.shuffle().take(99), r"far more .* use shuffle\(chunks=64\)"),
+        (3000, lambda ds: ds.shuffle(chunks=16).take(99), "far more .* fits in memory="),
+    ],
+)
+def test_advice_for_a_slow_source_follows_what_it_read(memory, then, expected, packed):
+    assert re.search(expected, advice_after_reading(then(sdbs.from_lines(packed, memory=memory))))
+
+
+def test_advice_for_plain_files_names_their_storage(small_chunks, web, tmp_path):
+    here = sdbs.from_lines(save(tmp_path / "a", numbers(0, 1000)))
+    assert "long stretches, or faster storage" in advice_after_reading(here.shuffle())
+    assert advice_after_reading(here.shuffle(chunks=4)).endswith("use faster storage")
+    there = sdbs.from_lines(web.put("a", numbers(0, 9000)), memory=2000)
+    assert "a request for every few rows" in advice_after_reading(there.shuffle().take(70))
 
 
 def test_what_may_not_come_before_it(packed):
