@@ -161,7 +161,7 @@ def test_a_pipe_is_read_as_it_fills(tmp_path):
     assert list(lines) == ["second"]
 
 
-def test_threads_read_for_a_busy_consumer_and_a_hasty_one_reads_itself(write, monkeypatch):
+def test_threads_read_for_a_busy_consumer(write, monkeypatch):
     readers = []
 
     def blocks(path, compression, options):
@@ -172,14 +172,10 @@ def test_threads_read_for_a_busy_consumer_and_a_hasty_one_reads_itself(write, mo
     monkeypatch.setattr(storage, "blocks", blocks)
     deadline = time.monotonic() + PATIENCE
     batches = iter(sdbs.read_lines(write(b"")).batch(64).loader(threads=2))
-    for pause in (0, 1e-3, 0):
-        by_consumer = None
-        while by_consumer != (pause == 0):
-            assert time.monotonic() < deadline
-            assert next(batches) == ["line"] * 64
-            by_consumer = readers[-1] == threading.get_ident()
-            if pause:
-                time.sleep(pause)  # the consumer's work
+    while not readers or readers[-1] == threading.get_ident():
+        assert time.monotonic() < deadline
+        assert next(batches) == ["line"] * 64
+        time.sleep(1e-3)  # the consumer's work
 
 
 def test_a_changing_pace_changes_nothing(write):

@@ -1,19 +1,24 @@
 """S3 through s3fs, against moto on loopback with fake credentials; and fsspec's other systems."""
 
 import gzip
+import io
 import itertools
+import json
 import os
 import pickle
+import random
 import socket
 import uuid
 import zipfile
 
 import pytest
 from formats import before_damage
+from shards import INDEXED, words
 from support import require
 
 import sdbs
-from sdbs import _storage
+from sdbs import _cli, _storage
+from sdbs._files import scanning
 from sdbs._storage import retry
 
 LINES = [f"{n:099}" for n in range(1000)]
@@ -86,12 +91,60 @@ def calls(monkeypatch):
 
 
 def test_every_format(format, bucket):
-    words = [f"{n:050}" for n in range(300)]
-    bucket.put("d/0 é+", format.encode(words[:-1]))
+    texts = [f"{n:050}" for n in range(300)]
+    bucket.put("d/0 é+", format.encode(texts[:-1]))
     bucket.put("d/1", b"")
-    bucket.put("d/2.gz", gzip.compress(format.encode(words[-1:])))
+    bucket.put("d/2.gz", gzip.compress(format.encode(texts[-1:])))
     dataset = format.read(bucket.url + "/d/*", storage_options=bucket.options)
-    assert list(pickle.loads(pickle.dumps(dataset))) == list(map(format.element, words))
+    assert list(pickle.loads(pickle.dumps(dataset))) == list(map(format.element, texts))
+
+
+@pytest.mark.parametrize("kind", INDEXED)
+def test_every_indexed_source(kind, bucket, calls, monkeypatch):
+    monkeypatch.setattr(scanning, "CHUNK_BYTES", 8000)
+    format, texts = INDEXED[kind], words(30, "w" * 600 * (kind != "tar"))
+    bucket.put("d/0 é+", format.encode(texts[:-1]))
+    bucket.put("d/1", b"")
+    bucket.put("d/2.gz", gzip.compress(format.encode(texts[-1:])))
+    rows = list(map(format.element, texts))
+    ds = format.source(bucket.url + "/d/*", storage_options=bucket.options)
+    assert list(ds) == rows
+    calls.clear()
+    again = pickle.loads(pickle.dumps(ds))
+    assert len(again) == 30
+    assert "get_object" not in calls  # the indexes were stored
+    assert sorted(again.shuffle(chunks=4), key=rows.index) == rows
+
+
+def test_a_source_minds_a_replaced_object(bucket):
+    url = bucket.put("a", b"old\nrows\n")
+    ds = sdbs.from_lines(url, storage_options=bucket.options)
+    assert len(ds) == 2
+    bucket.put("a", b"newer\nro\n")
+    with pytest.raises(sdbs.CorruptDataError, match="/a changed while"):
+        ds[1]
+    assert list(sdbs.from_lines(url, storage_options=bucket.options)) == ["newer", "ro"]
+
+
+def test_sdbs_index_spares_the_scan_of_a_bucket(bucket, calls, tmp_path):
+    bucket.put("a.txt", TEXT)
+    options = ["--storage-options", json.dumps(bucket.options)]
+    assert _cli.main(["index", bucket.url + "/*.txt", "--to", str(tmp_path), *options]) == 0
+    calls.clear()
+    ds = sdbs.from_lines(bucket.url + "/a.txt", storage_options=bucket.options, index=tmp_path)
+    assert len(ds) == 1000
+    assert "get_object" not in calls
+
+
+@pytest.mark.parametrize("read", [sdbs.from_parquet, sdbs.read_parquet])
+def test_parquet_is_fetched_once(read, bucket):
+    pa, stored = require("pyarrow"), io.BytesIO()
+    blobs = [random.Random(n).randbytes(2000) for n in range(600)]
+    table = pa.table({"id": range(600), "blob": blobs})
+    require("pyarrow.parquet").write_table(table, stored, row_group_size=200)
+    url, before = bucket.put("a.parquet", stored.getvalue()), _storage.fetched()
+    assert [row["blob"] for row in read(url, storage_options=bucket.options)] == blobs
+    assert _storage.fetched() - before == pytest.approx(stored.tell(), rel=0.01)
 
 
 def test_globs_and_ranges(bucket):

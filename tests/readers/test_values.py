@@ -74,6 +74,7 @@ def test_a_damaged_spelling_is_a_value_or_is_refused():
     assert refused > 500
 
 
+@pytest.mark.filterwarnings("ignore:.*starts afresh")
 def test_what_would_not_come_back_as_itself_is_refused(tmp_path):
     class Rules(dt.tzinfo):
         def utcoffset(self, moment):

@@ -300,6 +300,7 @@ def test_only_secrets_are_taken_from_a_url(url, unsigned):
     assert urls.unsigned(url) == unsigned
 
 
+@pytest.mark.filterwarnings("ignore:.*starts afresh")
 def test_a_failed_lookup_never_serves_old_rows(web, tmp_path, monkeypatch):
     loader = sdbs.read_lines(web.put("a", b"old\n")).cache(tmp_path).loader()
     assert list(loader) == ["old"]
