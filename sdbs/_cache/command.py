@@ -9,7 +9,7 @@ from typing import Any
 
 from sdbs import _core
 from sdbs._cache import folders, notes, stats
-from sdbs._display import printable
+from sdbs._display import printable, size
 from sdbs._errors import CorruptDataError
 
 _DAY = 86_400
@@ -45,8 +45,11 @@ def _list(folder: str, _: argparse.Namespace) -> bool:
     if store := _inspect(folder):
         now, facts = stats.measure(store), store.describe()
         of = f" of {facts['length']:,}" if facts["indexed"] else ""
-        size = f"{now.bytes / 1e6:,.1f} MB"
-        _say(folder, f"{now.state}  {now.rows:,}{of} rows  {size}  {facts['label']}")
+        state: str = now.state
+        if state == "building" and not store.has_other_users():
+            # The next pass adds to an indexed cache, but must read a stream from its start.
+            state = "partial" if facts["indexed"] else "abandoned"
+        _say(folder, f"{state}  {now.rows:,}{of} rows  {size(now.bytes)}  {facts['label']}")
         if why := notes.explanation(folder):
             _say("", why)
     return True

@@ -81,6 +81,7 @@ class Filling:
 
     def begin(self) -> None:
         """Called before rows are computed, which may be long after the first was delivered."""
+        self._fingerprint.note_running()
         if self._begun:
             return
         with self._lock:
@@ -88,7 +89,7 @@ class Filling:
                 return
             name, self._hashes_at_start = (
                 self._fingerprint.watch.early_edit(),
-                self._fingerprint.quick_hashes(),
+                self._fingerprint.hashes_at_start(),
             )
             self._begun = True
         if name:
@@ -96,6 +97,8 @@ class Filling:
 
     def may_store(self) -> bool:
         """Called once rows have been computed, and before they are stored."""
+        # Nobody sees a stream's rows before it is built.
+        self._fingerprint.note_running(rows_leave=self._begun)
         if not self._accepted:
             self._accept_own_changes()
         self._computed = True
@@ -189,7 +192,8 @@ class Filling:
     def build(self, stream: Graph, plan: _core.Plan) -> None:
         """Store all of a stream. On failure the caller unlocks the store, for the next in line."""
         (threads, adaptive), report = build_threads(stream), _build_options.get().report
-        self._hashes_at_start = self._fingerprint.quick_hashes()
+        self._fingerprint.note_running()
+        self._hashes_at_start = self._fingerprint.hashes_at_start()
         rows = _core.Pass(plan, threads=threads, adaptive=adaptive)
         try:
             for _ in lending_to(stream, self._extensions(rows)):

@@ -100,21 +100,26 @@ def _keep(folder: bytes) -> None:
         _keepers.pop(oldest, None)
 
 
-def _prepare(root: str) -> bytes:
-    """Also reclaims what killed processes left there."""
+def _prepare(root: str, reclaimed: set[str]) -> bytes:
+    """Also reclaims what killed processes left there, unless `reclaimed` has it already."""
     os.makedirs(os.path.dirname(root), exist_ok=True)
     _roots.add(os.fsencode(root))
-    _core.reclaim_caches(os.fsencode(root))
+    if root not in reclaimed:
+        reclaimed.add(root)
+        _core.reclaim_caches(os.fsencode(root))
     return os.fsencode(root)
 
 
-def _open_temporary(place: Place, fingerprint: str, label: str, length: int) -> _core.CacheStore:
+def _open_temporary(
+    place: Place, fingerprint: str, label: str, length: int, reclaimed: set[str]
+) -> _core.CacheStore:
     spill = spill_root(place.spill)
-    spill_to = _prepare(spill) if spill else b""
+    spill_to = _prepare(spill, reclaimed) if spill else b""
     disk = _core.MOST_OF_THE_DISK if place.spill is True else _core.NO_BUDGET
     memory = _core.HALF_OF_FREE_MEMORY if place.memory is None else place.memory
     name = os.fsencode(fingerprint)
-    in_memory, on_disk = (os.path.join(root, name) for root in (_prepare(memory_root()), spill_to))
+    in_memory = os.path.join(_prepare(memory_root(), reclaimed), name)
+    on_disk = os.path.join(spill_to, name)
     if not (spill and os.path.isdir(on_disk)):
         try:
             return _core.open_cache(
@@ -128,7 +133,7 @@ def _open_temporary(place: Place, fingerprint: str, label: str, length: int) -> 
 
 
 def open_store(
-    place: Place, fingerprint: str, label: str, length: int, *, shared: bool
+    place: Place, fingerprint: str, label: str, length: int, reclaimed: set[str], *, shared: bool
 ) -> _core.CacheStore:
     """For a stream this waits until it is built, or until this process may build it."""
     try:
@@ -139,7 +144,7 @@ def open_store(
                 folder, fingerprint, label, length, False, False, _core.NO_BUDGET, b"", 0
             )
         _leave_at_exit()
-        store = _open_temporary(place, fingerprint, label, length)
+        store = _open_temporary(place, fingerprint, label, length, reclaimed)
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise

@@ -16,7 +16,7 @@ from sdbs import _core, _nesting
 from sdbs._cache import folders, notes, stats
 from sdbs._cache.filling import UNCACHED, Filling
 from sdbs._errors import CacheFullError
-from sdbs._fingerprint.fingerprint import Fingerprint, Readings
+from sdbs._fingerprint.fingerprint import Fingerprint, Shared
 from sdbs._graph import Context, Graph, Links, bind, label
 from sdbs._machine import discover_rank
 from sdbs._ops.stage import Count
@@ -26,7 +26,8 @@ from sdbs._ops.stage import Count
 class _Binding:
     """What the caches of one graph share while it is bound, so that each stage is read once."""
 
-    readings: Readings = field(default_factory=dict)
+    shared: Shared = field(default_factory=Shared)
+    reclaimed: set[str] = field(default_factory=set)  # folders of temporary caches
     # By the ids of its stages, which are held so that no others get those ids.
     opened: dict[tuple[int, ...], tuple[Graph, Filling | None]] = field(default_factory=dict)
 
@@ -109,6 +110,7 @@ class Opener:
             with self._lock, _within(binding):
                 binding.opened[key] = graph, self._open(graph, binding)
         filling, recorded = binding.opened[key][1], _recorded.get()
+        binding.shared.has_idle_cache |= filling is None
         if filling and recorded is not None and not _outer.get():
             recorded.append(filling)
         return filling
@@ -120,11 +122,11 @@ class Opener:
             plan = bind(stream, running=True)
         with _within(None), recording_fillings():  # the functions may run other datasets
             filling.build(stream, plan)
-        binding.readings.clear()  # the functions have run, and may have changed what they hold
+        binding.shared.readings.clear()  # the functions may have changed what they hold
 
     def _open(self, graph: Graph, binding: _Binding) -> Filling | None:
         source = graph[:-1]
-        length, fingerprint = self._length(source, binding), Fingerprint(graph, binding.readings)
+        length, fingerprint = self._length(source, binding), Fingerprint(graph, binding.shared)
         digits = self._digits(fingerprint)
         store = self._store
         if not (store and self._store_digits == digits and store.is_current()):
@@ -138,7 +140,12 @@ class Opener:
                 )
             try:
                 store = folders.open_store(
-                    self._place, digits, label(source), length, shared=not fingerprint.unknown
+                    self._place,
+                    digits,
+                    label(source),
+                    length,
+                    binding.reclaimed,
+                    shared=not fingerprint.unknown,
                 )
             except CacheFullError as error:
                 if self._of_stream:

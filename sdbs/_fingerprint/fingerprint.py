@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import xxhash
 
 from sdbs._fingerprint import contents, packages
+from sdbs._fingerprint.recent import RecentTraces
 from sdbs._fingerprint.settings import Names, Settings, Watch
 from sdbs._fingerprint.trace import Trace
 from sdbs._graph import Context, Graph, contexts, subgraph_start
@@ -42,7 +43,16 @@ class Reading(NamedTuple):
     each_file: "array[int]"  # a hash of its path, and one of its size and time
 
 
-Readings = dict[object, Reading]
+class Shared:
+    """What the fingerprints of one binding of a graph share, so that a chain costs linear time."""
+
+    def __init__(self) -> None:
+        self.readings: dict[object, Reading] = {}
+        self.brief = RecentTraces(lambda stage: _trace(stage, brief=True))
+        self.whole = RecentTraces(_trace)
+        self.has_made_rows = False  # which the user's code may have seen, and answered with an edit
+        self.has_idle_cache = False  # it has no room, so the stages before it run for later caches
+
 
 # A function may change its own counter or memo during a pass, and should still find its cache in
 # the next. This maps the stage as the pass left it to (that same digest, the digest from before).
@@ -90,22 +100,34 @@ def _module_digests(modules: set[Any]) -> list[bytes]:
     return sorted(xxhash.xxh3_128_digest(file.read_bytes()) for file in files)
 
 
+def _since_other_caches(graph: Graph) -> list[Stage]:
+    """Of a graph that ends with a cache, the stages that no earlier cache has behind it."""
+    stages, index = [graph[-1]], len(graph) - 2
+    while index >= 0:
+        stages.append(graph[index])
+        is_cache = type(graph[index]) is type(graph[-1])
+        index = (subgraph_start(graph, index) if is_cache else index) - 1
+    return stages
+
+
 class Fingerprint:
     """The fingerprint of a resolved graph, as its code and data are now."""
 
     @contents.listing_mappings_once()
-    def __init__(self, graph: Graph, known: Readings | None = None) -> None:
-        """`known` has stages that were read a moment ago, and gets those that are read now."""
+    def __init__(self, graph: Graph, shared: Shared | None = None) -> None:
         self._graph = graph
+        self._since_other_caches = _since_other_caches(graph)
         self._watch: Watch | None = None
         self.readings: list[Reading] = []
-        known = {} if known is None else known
+        self._shared = shared or Shared()
+        known = self._shared.readings
         keys: list[object] = []  # of each dataset that no stage has read yet
         for stage, context in contexts(graph, running=True):
             # A stage's files depend on its inputs too.
             key = (id(stage), *(keys.pop() for _ in range(stage.inputs)))
             if key not in known:
                 known[key] = _read(stage, context)
+                self._shared.whole.expect(stage, known[key].trace.digest)
             self.readings.append(known[key])
             keys.append(id(known[key]))
         self._traces = [reading.trace for reading in self.readings]
@@ -138,10 +160,22 @@ class Fingerprint:
             self._watch = Watch([trace.settings for trace in self._traces])
         return self._watch
 
+    def note_running(self, *, rows_leave: bool = False) -> None:
+        """The functions run for this graph's last stage, so earlier looks at them are stale."""
+        stages = self._graph if self._shared.has_idle_cache else self._since_other_caches
+        self._shared.brief.forget(stages)
+        self._shared.whole.forget(stages)
+        self._shared.has_made_rows |= rows_leave
+
+    def hashes_at_start(self) -> Hashes:
+        if self._shared.has_made_rows:
+            self._shared.brief.forget(self._graph)
+        return self.quick_hashes()
+
     @contents.listing_mappings_once()
     def quick_hashes(self) -> Hashes:
         """The hashes as they are now, without reading files or large arrays."""
-        return _hashes([_trace(stage, brief=True) for stage in self._graph])
+        return _hashes(self._shared.brief.of(self._graph))
 
     def lists_holding(self, places: set[Place]) -> set[Place]:
         """The lists and tuples in whose items those places are."""
@@ -166,7 +200,7 @@ class Fingerprint:
         That is each changed stage's digest, now and before, and the changed names that the
         functions' code does not write.
         """
-        traces = list(map(_trace, self._graph))
+        traces = self._shared.whole.of(self._graph)
         digests = zip(map(_digest, traces), self._found, self._kept, strict=True)
         stages = [(now, was) for now, found, was in digests if now.identity() != found.identity()]
         return stages, self._changed_by_others(_hashes(traces)) if stages else []

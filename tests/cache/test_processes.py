@@ -112,7 +112,7 @@ def test_four_ranks_decode_each_row_once_and_hold_one_copy(start, kind):
 # Forking from one process makes a round cheap enough to have hundreds. The environment, which no
 # fingerprint sees, tells a victim from the rest.
 KILL_ROUNDS = """
-    import os, random, signal, sys, time, traceback, numpy as np, sdbs
+    import itertools, os, random, signal, sys, time, traceback, numpy as np, sdbs
     kind, folder, rounds = sys.argv[1], sys.argv[2], int(sys.argv[3])
 
     def row(i):
@@ -137,7 +137,7 @@ KILL_ROUNDS = """
         if child := os.fork():
             return child
         try:
-            signal.alarm(30)
+            signal.alarm(100)
             os.close(release)
             os.environ.update(env)
             gate is None or os.read(gate, 1)
@@ -152,7 +152,9 @@ KILL_ROUNDS = """
     began = time.perf_counter()
     len(sdbs.range(600).filter(lambda i: True).map(row).cache())
     span, rng, killed = time.perf_counter() - began, random.Random(kind + folder[:1]), 0
-    for key in range(rounds):
+    for key in itertools.count():
+        if key >= rounds and killed >= rounds / 2:
+            break
         gate, tell = os.pipe()
         others = [client(key, gate) for _ in range(2)]
         heard, first_row = os.pipe()
@@ -161,7 +163,8 @@ KILL_ROUNDS = """
         if key % 3 != 2:
             os.read(heard, 1)
         os.write(tell, b"!!")
-        time.sleep(rng.uniform(0, 1.5 * span))
+        # If too many ended by themselves, the span was timed on a busier machine.
+        time.sleep(rng.uniform(0, 1.5 * span) if key < rounds else 0)
         os.kill(victim, signal.SIGKILL)
         killed += os.waitpid(victim, 0)[1] == signal.SIGKILL
         assert [os.waitpid(other, 0)[1] for other in others] == [0, 0], f"in round {key}"
@@ -178,7 +181,7 @@ KILL_ROUNDS = """
 def test_the_rest_finish_whenever_one_is_killed(kind, stored, tmp_path):
     arguments = (kind, tmp_path if stored else "", KILLS)
     env = {"PYTHONWARNINGS": "error:the cache in"}
-    assert int(run_script(KILL_ROUNDS, *arguments, env=env, timeout=60 + KILLS)) >= KILLS / 2
+    assert int(run_script(KILL_ROUNDS, *arguments, env=env, timeout=110 + KILLS)) >= KILLS / 2
     assert not leftovers()
     assert main(["cache", "verify", str(tmp_path)]) == 0
 
@@ -246,6 +249,15 @@ def test_a_waiter_answers_ctrl_c_and_a_build_can_be_watched(start, capsys):
     assert re.search(r"building  [123]\d rows", capsys.readouterr().out)
     assert main(["cache", "remove"]) == 1
     assert step(builder) == [31]
+
+
+def test_a_build_whose_builder_died_is_listed_as_abandoned(start, capsys):
+    builder = start(BUILDER, "{}", STALL="yes")
+    assert step(builder) == ["starting"] and hear(builder) == "building"
+    builder.kill()
+    builder.wait()
+    assert main(["cache", "list"]) == 0
+    assert re.search(r"abandoned  \d+ rows", capsys.readouterr().out)
 
 
 def test_the_next_run_reclaims_what_killed_processes_left(start, tmp_path):

@@ -252,14 +252,37 @@ def traces(monkeypatch):
 
 
 @pytest.mark.parametrize("streams", [False, True])
-def test_a_chain_of_caches_reads_each_stage_once(traces, streams):
+def test_a_chain_of_caches_takes_linear_time(traces, streams):
     ds = sdbs.range(3).filter(lambda _: True)
     for _ in range(12):
         ds = (ds.filter(lambda _: True) if streams else ds).map(abs).cache()
-    assert list(ds) == [0, 1, 2]
+    assert list(iter(ds.loader(threads=0))) == [0, 1, 2]
+    assert len(traces) <= 8 * len(ds.stages)  # filling looks before and after the functions run
     traces.clear()
     assert list(iter(ds)) == [0, 1, 2]
     assert len(traces) == len(ds.stages)
+
+
+@pytest.mark.parametrize("streams", [False, True])
+def test_a_later_function_may_change_what_an_earlier_one_reads(streams):
+    seen = []
+    first = sdbs.range(3).map(lambda x: x + 0 * len(seen)).cache()
+    list(first)
+    ds = (first.filter(lambda _: True) if streams else first).map(lambda x: seen.append(x) or x)
+    ds = ds.cache()
+    assert list(ds) == list(ds) == [0, 1, 2] and len(seen) <= 4
+
+
+def test_an_edit_behind_one_cache_keeps_wrong_rows_out_of_the_next():
+    table = np.ones(10**5, int)
+    ds = sdbs.range(3000).map(lambda i: int(table[i])).cache().map(abs).cache()
+    rows = iter(ds.loader(threads=0))
+    next(rows)
+    table[2999] = 2
+    with pytest.warns(UserWarning, match="changed in the middle of a pass"):
+        assert list(rows)[-1] == 2
+    table[2999] = 1
+    assert list(ds)[-1] == 1
 
 
 def test_a_loop_of_lookups_reads_the_graph_twice(traces, monkeypatch):

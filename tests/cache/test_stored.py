@@ -1,7 +1,9 @@
 """Caches on disk: their format, damage to them, and `sdbs cache`."""
 
+import gc
 import os
 import random
+import re
 import shutil
 import warnings
 from pathlib import Path
@@ -165,7 +167,12 @@ def test_the_command_lists_and_verifies(tmp_path, capsys):
     folder = stored(tmp_path, stream=True)
     status, printed = command(capsys, "list", tmp_path)
     assert status == 0 and "building  3 of 40 rows" in printed and "map(\\x1b[2Jname)" in printed
-    assert f"{folder}  ready  40 rows  0.0 MB  from_generator(<lambda>) -> map(row)" in printed
+    assert re.search(
+        rf"{folder}  ready  40 rows  [1-9][\d.]* (Ki)?B  from_generator\(<lambda>\)", printed
+    )
+    del partial
+    gc.collect()
+    assert "partial  3 of 40 rows" in command(capsys, "list", tmp_path)[1]
     assert command(capsys, "verify", folder) == (0, f"{folder}  good  40 rows\n")
     os.truncate(folder / "rows", (folder / "rows").stat().st_size - 1)
     status, printed = command(capsys, "verify", tmp_path)

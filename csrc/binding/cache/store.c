@@ -154,6 +154,11 @@ static PyObject *is_current(sdbs_store_object *self, PyObject *Py_UNUSED(ignored
     return PyBool_FromLong(sdbs_store_is_current(self->cache.store));
 }
 
+static PyObject *has_other_users(sdbs_store_object *self, PyObject *Py_UNUSED(ignored)) {
+    const sdbs_file_lock *lock = &self->cache.store->tiers[SDBS_HOME].folder.lock;
+    return PyBool_FromLong(sdbs_lock_is_held_elsewhere(lock, SDBS_LOCK_USE));
+}
+
 static PyObject *shortage(sdbs_store_object *self, PyObject *Py_UNUSED(ignored)) {
     sdbs_error error = {0};
     sdbs_store_say_full(self->cache.store, &error);
@@ -195,18 +200,20 @@ static PyTypeObject store_type = {
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
     .tp_weaklistoffset = offsetof(sdbs_store_object, weak_references),
     .tp_dealloc = (destructor)destroy,
-    .tp_methods = (PyMethodDef[]){{"describe", SDBS_METHOD(describe), METH_NOARGS, NULL},
-                                  {"count", SDBS_METHOD(count), METH_NOARGS, NULL},
-                                  {"verify", SDBS_METHOD(verify), METH_NOARGS, NULL},
-                                  {"is_current", SDBS_METHOD(is_current), METH_NOARGS, NULL},
-                                  {"shortage", SDBS_METHOD(shortage), METH_NOARGS, NULL},
-                                  {"is_warm", SDBS_METHOD(is_warm), METH_NOARGS, NULL},
-                                  {"lookups", SDBS_METHOD(lookups), METH_NOARGS, NULL},
-                                  {"extend", SDBS_METHOD(sdbs_cache_extend), METH_VARARGS, NULL},
-                                  {"finish", SDBS_METHOD(finish), METH_NOARGS, NULL},
-                                  {"discard", SDBS_METHOD(discard), METH_NOARGS, NULL},
-                                  {"unlock", SDBS_METHOD(unlock), METH_NOARGS, NULL},
-                                  {0}},
+    .tp_methods =
+        (PyMethodDef[]){{"describe", SDBS_METHOD(describe), METH_NOARGS, NULL},
+                        {"count", SDBS_METHOD(count), METH_NOARGS, NULL},
+                        {"verify", SDBS_METHOD(verify), METH_NOARGS, NULL},
+                        {"is_current", SDBS_METHOD(is_current), METH_NOARGS, NULL},
+                        {"has_other_users", SDBS_METHOD(has_other_users), METH_NOARGS, NULL},
+                        {"shortage", SDBS_METHOD(shortage), METH_NOARGS, NULL},
+                        {"is_warm", SDBS_METHOD(is_warm), METH_NOARGS, NULL},
+                        {"lookups", SDBS_METHOD(lookups), METH_NOARGS, NULL},
+                        {"extend", SDBS_METHOD(sdbs_cache_extend), METH_VARARGS, NULL},
+                        {"finish", SDBS_METHOD(finish), METH_NOARGS, NULL},
+                        {"discard", SDBS_METHOD(discard), METH_NOARGS, NULL},
+                        {"unlock", SDBS_METHOD(unlock), METH_NOARGS, NULL},
+                        {0}},
 };
 
 static void stop_keeping(PyObject *capsule) {

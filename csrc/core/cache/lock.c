@@ -83,6 +83,11 @@ void sdbs_lock_drop(sdbs_file_lock *lock, sdbs_lock_role role) {
     (void)set_lock(lock, F_UNLCK, role, 1);
 }
 
+bool sdbs_lock_is_held_elsewhere(const sdbs_file_lock *lock, sdbs_lock_role role) {
+    struct flock range = {.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = role, .l_len = 1};
+    return lock->open && fcntl(lock->file, F_OFD_GETLK, &range) == 0 && range.l_type != F_UNLCK;
+}
+
 bool sdbs_lock_is_stale(const sdbs_file_lock *lock, int folder) {
     struct stat held, named;
     return fstat(lock->file, &held) || fstatat(folder, SDBS_LOCK_FILE, &named, 0) ||

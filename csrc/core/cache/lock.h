@@ -31,6 +31,8 @@ int sdbs_lock_try(sdbs_file_lock *lock, sdbs_lock_role role, bool exclusive);
 sdbs_code sdbs_lock_take(sdbs_file_lock *lock, sdbs_lock_role role, bool exclusive,
                          sdbs_error *error);
 void sdbs_lock_drop(sdbs_file_lock *lock, sdbs_lock_role role);
+/* Whether another open file holds it, in this process or another. */
+bool sdbs_lock_is_held_elsewhere(const sdbs_file_lock *lock, sdbs_lock_role role);
 /* Whether the file has been removed, so that holding its locks means nothing. */
 bool sdbs_lock_is_stale(const sdbs_file_lock *lock, int folder);
 void sdbs_lock_close(sdbs_file_lock *lock);
