@@ -35,6 +35,11 @@ def nanoseconds(name: str, value: Any) -> int:
 
 
 def batch_functions(fn: Function | Sequence[Function]) -> Functions:
+    if isinstance(fn, int):
+        raise TypeError(
+            "the first argument is the function, and options are given by name: write "
+            f"max_batch_size={fn}"
+        )
     if not isinstance(fn, list | tuple):
         return _batch_function(fn)
     if not fn:

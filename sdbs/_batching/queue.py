@@ -120,7 +120,12 @@ class Queue:
         self, *args: Any, block: bool = True, timeout: float | None = None, priority: int = 0
     ) -> AsyncStream:
         """Like `stream`, for `async for`. It never blocks the event loop."""
-        listener = LoopListener(_running_loop())
+        try:
+            listener = LoopListener(_running_loop())
+        except (KeyError, RuntimeError):  # the first, if asyncio was never imported
+            raise RuntimeError(
+                "astream() needs a running event loop: call it in a coroutine, or use stream()"
+            ) from None
         future, task = self._submit_async(args, block, timeout, priority, listener=listener)
         return AsyncStream(future, task, listener)
 
@@ -156,6 +161,7 @@ class Queue:
     def map(self, iterable: Iterable[Any], *, priority: int = 0) -> Iterator[Any]:
         """Yield the result for each item, in order, reading only a few batches ahead.
 
+        Each item is the call's one argument, so a tuple arrives as one tuple of batches.
         An error is raised at its item's turn. Leaving early cancels what has not started.
         """
         return self._map(iter(iterable), priority)

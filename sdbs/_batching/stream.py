@@ -5,7 +5,7 @@ A task holds only the listener, so dropping the iterator is noticed at once.
 
 import collections
 import queue
-from typing import Any
+from typing import Any, NoReturn
 
 from sdbs import _core
 from sdbs._batching.future import TaskFuture
@@ -86,6 +86,9 @@ class Stream:
     def __iter__(self) -> "Stream":
         return self
 
+    def __aiter__(self) -> NoReturn:
+        raise TypeError("stream() would block the event loop: use astream() with `async for`")
+
     def __next__(self) -> Any:
         listener = self._listener
         if listener.left:
@@ -130,6 +133,9 @@ class AsyncStream:
 
     def __aiter__(self) -> "AsyncStream":
         return self
+
+    def __iter__(self) -> NoReturn:
+        raise TypeError("astream() is read with `async for`: use stream() with a plain `for`")
 
     async def __anext__(self) -> Any:
         listener = self._listener

@@ -44,7 +44,7 @@ def test_it_looks_like_the_function_and_works_like_a_queue():
 
 
 def test_bad_arguments():
-    with pytest.raises(TypeError, match="fn must be a function, not 64"):
+    with pytest.raises(TypeError, match="given by name: write max_batch_size=64"):
         sdbs.batched(64)
     with pytest.raises(TypeError, match="scheduler must be"):
         sdbs.batched(scheduler=4)
@@ -56,6 +56,17 @@ def test_racing_first_calls_and_deadlines_all_run_on_one_thread():
     with ThreadPoolExecutor(16) as pool:
         threads = set(pool.map(lambda _: which_thread(start.wait(), timeout=1e3), range(64)))
     assert len(threads) == 1
+
+
+def test_a_closed_function_does_not_speak_of_a_scheduler():
+    with sdbs.batched(abs) as queue:
+        assert queue(-1) == 1
+    with pytest.raises(sdbs.ClosedError, match="the queue is closed"):
+        queue(1)
+
+
+def test_map_passes_each_item_as_one_argument():
+    assert list(sdbs.batched(lambda pair: pair[0] * pair[1]).map([(2, 3), (4, 5)])) == [6, 20]
 
 
 def test_closing_leaves_a_shared_scheduler_open():
@@ -213,13 +224,21 @@ def test_ctrl_c_ends_every_wait_and_cancels_a_call_that_has_not_started():
             return x
 
         def interrupt(wait):
-            signal.setitimer(signal.ITIMER_REAL, 0.2)
+            places = [None]
+
+            def tick(_, frame):  # twice at one instruction means that the wait has begun
+                places.append((frame.f_code, frame.f_lasti))
+                if places[-1] == places[-2] and frame.f_code.co_name != "tick":
+                    raise KeyboardInterrupt
+                signal.setitimer(signal.ITIMER_REAL, 0.02)
+
+            signal.signal(signal.SIGALRM, tick)
+            signal.setitimer(signal.ITIMER_REAL, 0.02)
             try:
                 wait()
             except KeyboardInterrupt:
                 print("interrupted")
 
-        signal.signal(signal.SIGALRM, signal.default_int_handler)
         queue = scheduler.add_queue(model, max_batch_size=1, max_enqueued_batches=1)
         queue.submit(0)
         entered.wait()

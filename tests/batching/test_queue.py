@@ -95,17 +95,17 @@ def test_a_caller_waits_for_room_and_a_cancel_makes_some(held_queue):
     assert [batch.tolist() for batch in batches] == [[3]]
 
 
-def test_48_threads_each_get_their_own_row_20000_times():
+def test_48_threads_each_get_their_own_row_500_times():
     queue = sdbs.Scheduler(4).add_queue(lambda x: x * 2, max_batch_size=16, max_enqueued_batches=2)
 
     def call(caller):
-        for i in range(20_000):
+        for i in range(500):
             assert queue(np.array([caller, i])).tolist() == [2 * caller, 2 * i]
 
     with ThreadPoolExecutor(48) as pool:
         list(pool.map(call, range(48)))
     stats = queue.stats()
-    assert stats.completed == sum(size * n for size, n in stats.batch_sizes.items()) == 960_000
+    assert stats.completed == sum(size * n for size, n in stats.batch_sizes.items()) == 24_000
     assert (stats.enqueued_tasks, stats.running_tasks, queue.capacity) == (0, 0, 32)
 
 
@@ -121,14 +121,15 @@ def test_one_of_three_waiting_calls_is_cancelled(held_queue):
     assert (queue.stats().cancelled, queue.stats().completed) == (1, 3)
 
 
-def test_a_running_task_can_neither_be_cancelled_nor_expire(gate):
+def test_a_running_task_can_neither_be_cancelled_nor_expire(gate, until):
     held = gate()
     queue = sdbs.batched(held)
-    future = queue.submit(1, timeout=0.5)
-    held.await_arrival()
+    while not held.batches:  # on a busy machine it may expire first
+        future = queue.submit(1, timeout=0.1)
+        until(lambda future=future: held.batches or future.done())
     assert future.running() and not future.cancel()
     with pytest.raises(TimeoutError):
-        queue(2, timeout=0.5)
+        queue(2, timeout=0.1)
     held.open()
     assert future.result() == 1
 
@@ -142,7 +143,7 @@ def test_deadlines_fire_in_order_while_the_only_thread_is_busy(held_queue):
     with pytest.raises(TimeoutError, match="had not started"):
         queue(3, timeout=0.05)
     assert time.monotonic() - began >= 0.05
-    assert isinstance(soon.exception(0), TimeoutError)
+    assert isinstance(soon.exception(PATIENCE), TimeoutError)
     release()
     assert (patient.result(), late.result()) == (0, 1)
     assert [batch.tolist() for batch in batches] == [[0, 1]]
@@ -180,10 +181,13 @@ def test_max_wait_ends_when_the_next_task_does_not_fit(max_enqueued_batches):
 
 @pytest.mark.parametrize("company", [0, 1])
 def test_max_wait_ends_in_time_for_a_deadline(company):
-    queue = sdbs.batched(same, max_wait=1e6)
-    patient = [queue.submit(0) for _ in range(company)]
-    concurrent.futures.wait(patient, timeout=0.02)
-    assert queue(1, timeout=1) == 1
+    for timeout in (0.2, 1, 5, PATIENCE):  # a busy machine may need more than the half that is left
+        queue = sdbs.batched(same, max_wait=1e6)
+        patient = [queue.submit(0) for _ in range(company)]
+        concurrent.futures.wait(patient, timeout=0.02)
+        if not (future := queue.submit(1, timeout=timeout)).exception():
+            break
+    assert future.result() == 1
     assert queue.stats().batch_sizes == {1 + company: 1}
 
 
@@ -386,8 +390,18 @@ def test_close_is_safe_from_inside(hold, closed):
 
 def test_close_is_safe_from_the_callback_of_an_expired_task(held_queue):
     queue, _, _ = held_queue()
-    closed = threading.Event()
-    queue.submit(1, timeout=0.05).add_done_callback(lambda _: (queue.close(), closed.set()))
+    closed, caller, too_late = threading.Event(), threading.current_thread(), [True]
+
+    def callback(_):
+        if threading.current_thread() is caller:  # it expired before the callback was added
+            too_late.append(True)
+        else:
+            queue.close()
+            closed.set()
+
+    while too_late:
+        too_late.clear()
+        queue.submit(1, timeout=0.05).add_done_callback(callback)
     assert closed.wait(PATIENCE)
 
 

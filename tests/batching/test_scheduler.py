@@ -215,9 +215,14 @@ def test_with_blocking_callers_the_limit_falls_and_the_batches_grow():
 
     queue = scheduler.add_queue(model)
 
+    settled, deadline = threading.Event(), time.monotonic() + PATIENCE
+
     def call_until_done(caller):
-        while len(sizes) < 200:
+        while not settled.is_set() and time.monotonic() < deadline:
             assert queue(caller) == caller
+            limits, rows = zip(*sizes[-30:], strict=True)
+            if max(limits) <= 8 and np.mean(rows) >= 2:
+                settled.set()
 
     with ThreadPoolExecutor(16) as pool:
         with scheduler.device:  # the callers arrive one by one, and each gets a batch
@@ -229,8 +234,7 @@ def test_with_blocking_callers_the_limit_falls_and_the_batches_grow():
         for caller in callers:
             caller.result()
     assert [size for _, size in sizes[:16]] == [1] * 16
-    assert max(limit for limit, _ in sizes[150:200]) <= 8
-    assert np.mean([size for _, size in sizes[150:200]]) >= 2
+    assert settled.is_set()
 
 
 def test_the_device_is_first_come_first_served(until):

@@ -197,3 +197,17 @@ def test_acall_many_is_split_rejoined_and_withdrawn(gate):
 
     assert asyncio.run(main()).tolist() == [1, 2, 3]
     assert [batch.tolist() for batch in held.batches] == [[0, 0], [1, 2], [3]]
+
+
+def test_the_wrong_kind_of_stream_names_the_right_one():
+    queue = sdbs.batched(lambda x: (yield x))
+    with pytest.raises(RuntimeError, match=r"in a coroutine, or use stream\(\)"):
+        queue.astream(1)
+
+    async def main():
+        with pytest.raises(TypeError, match=r"use astream\(\)"):
+            aiter(queue.stream(1))
+        with pytest.raises(TypeError, match=r"use stream\(\)"):
+            iter(queue.astream(1))
+
+    asyncio.run(main())

@@ -41,7 +41,7 @@ sdbs_queue *sdbs_queue_create(sdbs_scheduler *scheduler, const sdbs_queue_option
     if (!closed)
         return queue;
     free(queue);
-    sdbs_fail(error, SDBS_CLOSED, "the scheduler is closed");
+    sdbs_fail(error, SDBS_CLOSED, "the scheduler is closed, so no queue can start on it");
     return NULL;
 }
 
@@ -131,8 +131,10 @@ static sdbs_code join_line(sdbs_queue *queue, sdbs_task *task, sdbs_error *error
 static sdbs_code enqueue(sdbs_queue *queue, sdbs_task *task, bool hold, sdbs_error *error) {
     sdbs_scheduler *scheduler = queue->scheduler;
     if (queue->closed)
-        return sdbs_fail(error, SDBS_CLOSED, "the %s is closed",
-                         scheduler->closed ? "scheduler" : "queue");
+        return sdbs_fail(error, SDBS_CLOSED,
+                         "the %s is closed: no call is taken after close(), the end of a with "
+                         "block, or the start of the process's exit",
+                         queue->closed_itself ? "queue" : "scheduler");
     if (!hold && task->size > sdbs_line_capacity(&queue->line, task->priority))
         return refuse(queue, task, error);
     task->queue = queue;
@@ -199,6 +201,7 @@ sdbs_code sdbs_queue_close(sdbs_queue *queue, sdbs_error *error) {
         return SDBS_OK;
     sdbs_lock(lock_of(queue));
     sdbs_finished finished = {0};
+    queue->closed_itself = true;
     sdbs_dispatch_shut(queue, SDBS_TASK_HELD, SDBS_TASK_REJECTED, &finished);
     sdbs_dispatch_answer(queue->scheduler, &finished);
     sdbs_code code = sdbs_dispatch_drain(queue->scheduler, &queue->unanswered, error);

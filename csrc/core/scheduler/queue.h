@@ -62,6 +62,7 @@ typedef struct sdbs_queue {
     sdbs_queue_stats stats;
     int64_t unanswered;
     bool closed;
+    bool closed_itself; /* and not only along with its scheduler */
     bool released;
     int idle_replicas;
     bool replica_is_busy[];
