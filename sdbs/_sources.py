@@ -17,9 +17,12 @@ from sdbs._ops.from_files import FromFiles
 from sdbs._ops.from_generator import FromGenerator
 from sdbs._ops.from_sequence import FromSequence
 from sdbs._ops.range import Range
+from sdbs._ops.stage import Stage
 from sdbs._ops.zip import Zip
 from sdbs._storage import Options
 from sdbs._tables.arrays import columns_of
+
+_SequenceStage = Stage  # old pickles name it, and `Stage` says why they cannot be loaded
 
 
 def range(*arguments: int) -> Dataset:

@@ -62,6 +62,14 @@ class Stage(abc.ABC):
     run belongs in a `ProcessLocal`.
     """
 
+    def __new__(cls, *arguments: Any, **options: Any) -> Any:
+        if cls is Stage:  # as only an old pickle asks
+            raise TypeError(
+                "this dataset was pickled by an older sdbs, and a pickle loads only in the version "
+                "that wrote it: build the dataset again, which keeps its caches and states"
+            )
+        return super().__new__(cls)
+
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         asked = sorted(Stage.__abstractmethods__)
