@@ -1,13 +1,15 @@
 """sdbs.torch.DataLoader beside PyTorch's own, with the same dataset and arguments."""
 
+import time
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import sdbs
-from benchmarks.harness import peer, race
+from benchmarks.harness import Timed, peer, race
 
 
 class Rows:
@@ -81,7 +83,53 @@ def with_workers() -> None:
     compare("Python, 600 KB arrays", Rows(range(512), image), 11, batch_size=32, **two)
 
 
+def private_megabytes() -> float:
+    lines = Path("/proc/self/smaps_rollup").read_text().splitlines()
+    return sum(int(line.split()[1]) for line in lines if line.startswith("Private_")) / 1024
+
+
+def starting(kind: Any, dataset: Any) -> Timed:
+    began = time.perf_counter()
+    batches = iter(kind(dataset, 64, shuffle=True, num_workers=2))
+    next(batches)
+    return Timed(1, time.perf_counter() - began)
+
+
+def worker_megabytes(kind: Any, dataset: Any) -> float:
+    import torch
+
+    def collate(rows: list[Any]) -> Any:
+        return torch.utils.data.default_collate(rows), private_megabytes()
+
+    loader = kind(dataset, 64, sampler=range(64 * 40), num_workers=2, collate_fn=collate)
+    return max(megabytes for _, megabytes in loader)
+
+
+def hugging_face() -> None:
+    import datasets
+    import torch
+
+    columns = {"ids": np.arange(5000 * 16).reshape(5000, 16), "label": np.arange(5000)}
+    table = datasets.Dataset.from_dict(columns)
+    kinds = {"sdbs": sdbs.torch.DataLoader, "PyTorch": torch.utils.data.DataLoader}
+    starts = {name: partial(starting, kind, table) for name, kind in kinds.items()}
+    race("A Hugging Face dataset, to the first batch of 2 workers", starts, unit="starts")
+    for name, kind in kinds.items():
+        print(f"  {name}: {worker_megabytes(kind, table):.0f} MB private in a worker")
+
+    def rows(loader: Any) -> int:
+        return sum(len(batch["label"]) for batch in loader)
+
+    loaders = {
+        "from_sequence": sdbs.torch.Loader(sdbs.from_sequence(table).shuffle().batch(64)),
+        "PyTorch": torch.utils.data.DataLoader(table, 64, shuffle=True),
+    }
+    race("The same, without workers", {name: partial(rows, each) for name, each in loaders.items()})
+
+
 def main() -> None:
     if peer("torch"):
         without_workers()
         with_workers()
+        if peer("datasets"):
+            hugging_face()

@@ -1,7 +1,6 @@
 """Datasets for comparing DataLoaders, in a module that any worker can import."""
 
 import collections
-import os
 import random
 
 import numpy as np
@@ -46,7 +45,6 @@ class Mixed(data.Dataset):
 
     def __getitem__(self, i):
         i = int(i)
-        narrow = i % 2 and not data.get_worker_info()  # where PyTorch would take the first dtype
         return {
             "int": i,
             "float": i / 3,
@@ -55,7 +53,7 @@ class Mixed(data.Dataset):
             "str": f"row {i}",
             "bytes": bytes([abs(i)]),
             "numpy": (np.float32(i), np.full((2, 3), i, np.int8), np.array(i), np.arange(6)[::2]),
-            "promoted": np.full(2, i, np.float32 if narrow else np.float64),
+            "promoted": np.full(2, i, np.float32 if i % 2 else np.float64),
             "bfloat16": torch.full((3,), i / 7, dtype=torch.bfloat16),
             "named": Point(torch.tensor([i, -i]), f"{i}"),
             "list": [i, [i + 0.5, "s"]],
@@ -118,17 +116,16 @@ class Backwards(data.Sampler):
         yield from random.sample(range(-10, 10), 20)
 
 
-class Fatal(Noisy):
-    """Kills the first process that reads row 9."""
-
-    def __init__(self, marker):
-        self.marker = marker
-
-    def __getitem__(self, i):
-        if i == 9 and not self.marker.exists():
-            self.marker.touch()
-            os._exit(1)
-        return super().__getitem__(i)
+def outcomes(loader):
+    """Each batch, or the name of the error in its place."""
+    batches, found = iter(loader), []
+    while True:
+        try:
+            found.append(next(batches))
+        except StopIteration:
+            return found
+        except Exception as error:
+            found.append(type(error).__name__)
 
 
 def as_text(samples):

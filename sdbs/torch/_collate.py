@@ -18,10 +18,13 @@ def _stack_arrays(arrays: Sequence[Any], *, collate_fn_map: Any) -> Any:
 
 
 def _stack_tensors(tensors: Any, *, collate_fn_map: Any) -> Any:
-    """In a worker PyTorch would stack into shared memory of its own, which sdbs has no use for."""
-    if tensors[0].layout == torch.strided and not tensors[0].is_nested:
-        return torch.stack(tensors)
-    return theirs.collate_tensor_fn(tensors, collate_fn_map=collate_fn_map)
+    """For a worker, where PyTorch stacks into new shared memory of the first tensor's dtype."""
+    first = tensors[0]
+    if first.layout != torch.strided or first.is_nested:
+        return theirs.collate_tensor_fn(tensors, collate_fn_map=collate_fn_map)
+    stacked = torch.stack(tensors)
+    narrows = stacked.dtype is not first.dtype and torch.can_cast(stacked.dtype, first.dtype)
+    return stacked.to(first.dtype) if narrows else stacked
 
 
 def _stack_numbers(numbers: Sequence[Any], *, collate_fn_map: Any) -> Any:
@@ -37,14 +40,23 @@ _QUICKER = {
     int: (theirs.collate_int_fn, _stack_numbers),
     float: (theirs.collate_float_fn, _stack_numbers),
     np.ndarray: (theirs.collate_numpy_array_fn, _stack_arrays),
-    torch.Tensor: (theirs.collate_tensor_fn, _stack_tensors),
 }
+
+
+def _quickened(by_type: dict[Any, Any], table: dict[Any, Any]) -> dict[Any, Any]:
+    for kind, (original, quicker) in table.items():
+        if by_type.get(kind) is original:
+            by_type[kind] = quicker
+    return by_type
 
 
 def default_collate(samples: list[Any]) -> Any:
     # Read each time, since libraries add their own types to it.
-    by_type = theirs.default_collate_fn_map.copy()
-    for kind, (original, quicker) in _QUICKER.items():
-        if by_type.get(kind) is original:
-            by_type[kind] = quicker
+    by_type = _quickened(theirs.default_collate_fn_map.copy(), _QUICKER)
     return theirs.collate(samples, collate_fn_map=by_type)
+
+
+def quicken_in_worker() -> None:
+    """Change PyTorch's own table, so that a `collate_fn` that calls its default gains too."""
+    tensors = {torch.Tensor: (theirs.collate_tensor_fn, _stack_tensors)}
+    _quickened(theirs.default_collate_fn_map, {**_QUICKER, **tensors})

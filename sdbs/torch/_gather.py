@@ -1,11 +1,12 @@
 """A TensorDataset, batched by the core's gather."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch.utils.data import Subset, TensorDataset
+from torch.utils.data import Subset, TensorDataset, default_collate
 
 from sdbs._dataset import Dataset
 from sdbs._ops.from_arrays import FromArrays
@@ -83,10 +84,15 @@ class Columns:
         """`from_arrays`, in this order."""
         return Dataset((FromArrays(self._arrays, len(places), places.tobytes(), "TensorDataset"),))
 
-    def take(self, places: NDArray[np.int64]) -> list[torch.Tensor]:
+    def batch(self, indices: Any, otherwise: Callable[[Any], Any]) -> Any:
         """One batch, for a sampler whose indices are not known ahead."""
+        if (places := self.places(indices)) is None:  # the dataset is to say what they mean
+            return default_collate(otherwise(indices))
         return self.as_tensors([np.ascontiguousarray(array[places]) for array in self._arrays])
 
     def as_tensors(self, arrays: Any) -> list[torch.Tensor]:
         tensors = [*map(torch.from_numpy, arrays)]
-        return [*map(torch.Tensor.view, tensors, self._dtypes)] if self._viewed else tensors
+        return self.in_own_dtypes(tensors) if self._viewed else tensors
+
+    def in_own_dtypes(self, tensors: Any) -> list[torch.Tensor]:
+        return [*map(torch.Tensor.view, tensors, self._dtypes)]

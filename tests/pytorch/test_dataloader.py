@@ -1,9 +1,11 @@
 """sdbs.torch.DataLoader beside PyTorch's own, without workers."""
 
+import copy
+import gc
 import itertools
 import pickle
 import threading
-import time
+import weakref
 
 import numpy as np
 import pytest
@@ -31,7 +33,26 @@ DATASETS = {
     "concatenated": lambda: cases.tensors(11) + cases.tensors(12),
 }
 
+
+class Rewinding:
+    """A batch sampler that is its own iterator."""
+
+    def __len__(self):
+        return 3
+
+    def __iter__(self):
+        self.left = 3
+        return self
+
+    def __next__(self):
+        self.left -= 1
+        if self.left < 0:
+            raise StopIteration
+        return [self.left, 9]
+
+
 ARGUMENTS = {
+    "own iterator": lambda: {"batch_sampler": Rewinding()},
     "defaults": dict,
     "batches": lambda: {"batch_size": 5},
     "one short batch": lambda: {"batch_size": 99},
@@ -195,8 +216,6 @@ def test_the_class_takes_a_type_argument_as_annotations_give_it():
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        ({"timeout": 5}, "timeout=5 is not supported"),
-        ({"num_workers": 1, "multiprocessing_context": "fork"}, "started fresh"),
         ({"shuffle": True, "sampler": [0]}, "mutually exclusive"),
         ({"batch_size": 0}, "batch_size"),
         ({"num_workers": -1}, "num_workers"),
@@ -212,46 +231,111 @@ def test_an_sdbs_dataset_is_sent_to_the_other_loader():
         sdbs.torch.DataLoader(sdbs.range(4))
 
 
-def test_several_ranks_without_a_sampler_warn_once(monkeypatch):
-    early = sdbs.torch.DataLoader(range(4))
-    monkeypatch.setenv("WORLD_SIZE", "2")
-    monkeypatch.setenv("RANK", "1")
-    with pytest.warns(UserWarning, match="DistributedSampler") as caught:
-        for loader in early, sdbs.torch.DataLoader(range(4)):
-            list(loader), list(loader)
-        list(sdbs.torch.DataLoader(range(4), sampler=[1, 3]))
-    assert len(caught) == 2
+@pytest.mark.parametrize("dataset", [cases.tensors, DATASETS["list"]])
+def test_iter_draws_the_seed_and_has_a_length(dataset):
+    def zipped(kind):
+        seed_everything()
+        one, other = (iter(kind(dataset(), 8, shuffle=True)) for _ in "ab")
+        return len(one), torch.rand(()), list(zip(one, other, strict=True))
+
+    assert_same(zipped(sdbs.torch.DataLoader), zipped(data.DataLoader))
 
 
-def test_stats_name_the_dataset_and_advise_in_pytorchs_terms(capsys):
+@pytest.mark.parametrize("dataset", [cases.tensors, DATASETS["list"]])
+def test_a_loop_that_catches_an_error_goes_on(dataset):
+    ours, theirs = (
+        cases.outcomes(kind(dataset(), 2, sampler=[0, 1, 2, 23, 4, 5]))
+        for kind in (sdbs.torch.DataLoader, data.DataLoader)
+    )
+    assert ours[1] == "IndexError"
+    assert_same(ours, theirs)
+
+
+def test_a_stream_that_is_longer_than_its_length_warns():
+    class Longer(cases.Stream):
+        def __len__(self):
+            return 2
+
+    loader = sdbs.torch.DataLoader(Longer())
+    len(loader)
+    with pytest.warns(UserWarning, match="Length of IterableDataset .*Longer"):
+        list(loader)
+
+
+@pytest.mark.parametrize("dataset", [cases.tensors, DATASETS["list"]])
+def test_each_batch_shows_in_the_profiler(dataset):
+    with torch.autograd.profiler.profile() as profile:
+        list(sdbs.torch.DataLoader(dataset(), 12))
+    names = [event.name for event in profile.function_events]
+    assert sum(name.startswith("enumerate(DataLoader)") for name in names) == 3  # one for the end
+
+
+def test_a_subclass_may_use_any_name_and_replace_the_batch_sampler():
+    class Own(sdbs.torch.DataLoader):
+        def __init__(self, dataset):
+            self.name = self._epochs = "train"
+            super().__init__(dataset)
+            self.epoch, self.progress = "mine", 0.5
+            object.__setattr__(self, "batch_sampler", [[1, 0]])
+
+    loader = Own(range(4))
+    assert isinstance(loader, data.DataLoader)
+    assert_same(list(loader), [torch.tensor([1, 0])])
+    assert (loader.name, loader.epoch, loader.state_dict()["epoch"]) == ("train", "mine", 1)
+
+
+def test_the_default_samplers_are_pytorchs_own():
+    loader = sdbs.torch.DataLoader(range(4), 2, shuffle=True)
+    assert type(loader.sampler) is data.RandomSampler
+    assert type(loader.batch_sampler) is data.BatchSampler
+    assert loader.batch_sampler.sampler is loader.sampler
+
+
+@pytest.mark.parametrize("clone", [copy.copy, copy.deepcopy])
+def test_a_copy_has_attributes_and_epochs_of_its_own(clone):
+    loader = sdbs.torch.DataLoader(range(4), 2)
+    batches = iter(loader)
+    next(batches)
+    copied = clone(loader)
+    copied.collate_fn = sum
+    assert list(copied) == [1, 5]
+    assert (loader.state_dict()["position"], loader.epoch, copied.epoch) == (1, 1, 2)
+    assert_same(list(batches), [torch.tensor([2, 3])])
+
+
+def test_a_dropped_loader_frees_its_dataset_without_the_collector():
+    loader = sdbs.torch.DataLoader(cases.Mixed(), 2, shuffle=True)
+    next(iter(loader))
+    dataset = weakref.ref(loader.dataset)
+    gc.disable()
+    try:
+        del loader
+        assert dataset() is None
+    finally:
+        gc.enable()
+
+
+def test_stats_name_the_dataset(capsys):
     loader = sdbs.torch.DataLoader(cases.Mixed(), 4, progress=True)
     list(loader)
     stats = loader.stats()
     assert stats.elements == 6
     assert "map(Mixed)" in [stage.name for stage in stats.stages]
-    assert "num_workers" in stats.advice
+    assert all(stage.seconds > 0 for stage in stats.stages)
     assert "6/6" in capsys.readouterr().err
 
 
-def slowly():
-    time.sleep(0.05)
-    yield 0
-
-
-class SlowStream(data.IterableDataset):
-    def __iter__(self):
-        return slowly()
-
-
 def test_stats_offer_workers_only_where_they_would_help():
-    def advice(*arguments, **options):
+    def advice(slow, *arguments, **options):
         list(loader := sdbs.torch.DataLoader(*arguments, **options))
+        times = {"began": 1, "ended": 2, "sampling": 0, "fetching": 0, "collating": 0, slow: 0.9}
+        vars(loader._sdbs_epochs.meter).update(times)
         return loader.stats().advice
 
-    assert "get_worker_info" in advice(SlowStream())
-    assert "make the sampler cheaper" in advice(range(1), sampler=itertools.chain([0], slowly()))
-    rows = data.TensorDataset(torch.ones(1, 1 << 20))
-    assert "num_workers" not in advice(rows, batch_sampler=[[0] * 4] * 2)
+    assert "pass num_workers" in advice("fetching", range(1))
+    assert "get_worker_info" in advice("fetching", cases.Stream())
+    assert "make the sampler cheaper" in advice("sampling", range(1))
+    assert "threads gather" in advice("fetching", cases.tensors(), batch_sampler=[[0, 1]])
 
 
 def test_a_loader_can_be_pickled_for_a_spawned_rank():

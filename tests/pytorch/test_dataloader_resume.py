@@ -154,7 +154,7 @@ def test_rank_0s_state_serves_a_distributed_sampler_and_no_private_shuffle(monke
         (sdbs.torch.DataLoader(ROWS, 5, shuffle=True).state_dict(), "another loader"),
         (sdbs.range(3).loader().state_dict(), "not a DataLoader's state"),
         ({**sdbs.torch.DataLoader(ROWS, 5).state_dict(), "generators": {"a": "b"}}, "damaged"),
-        ({"version": 2}, "upgrade"),
+        ({"version": 3}, "upgrade"),
     ],
 )
 def test_another_loaders_state_is_refused(state, words):

@@ -182,7 +182,7 @@ class Reader:
                 yield piece[:2] if piece else ([], [])
                 del piece
 
-    def join(self, graph: Graph, asked: PassRequest, *, alone: bool = False) -> Reading:
+    def join(self, graph: Graph, asked: PassRequest) -> Reading:
         """Begin to read one epoch."""
         _, policy, job, consumers, consumer, broadcast, target, key = self._options
         sharing = _sharing(job, consumers, consumer, broadcast)
@@ -214,7 +214,6 @@ class Reader:
                 start=asked.start * (consumers or 1),
                 stop=stop,
                 split_size=int(stop is None or splits is not None),
-                alone=alone,
                 inner_epoch=self._inner_epoch(asked),
             )
             self.registered = known

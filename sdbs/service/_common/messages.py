@@ -53,7 +53,6 @@ class Request(NamedTuple):
     start: int
     stop: int | None  # None: one share for each worker
     split_size: int  # 0: each position is one element, and the order is kept
-    alone: bool = False  # of the workers' shares, only number `start` is read
     inner_epoch: int = 0  # of the datasets that its generators iterate
 
 
@@ -80,7 +79,7 @@ class Setup(NamedTuple):
     random_before: int
     shares: int
     lanes: int  # a piece's rows are dealt into so many parts, one for each consumer
-    seed: int | None  # for the global generators; None leaves them to the graph
+    seed: int  # for the global generators
     inner_epoch: int
 
 

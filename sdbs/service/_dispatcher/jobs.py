@@ -140,12 +140,10 @@ class Jobs:
             job.finished.add(oldest.key)
             self._state.collect(oldest.id)
         cut = request.start, stop, request.split_size, owners
-        if request.alone:
-            cut = request.start, request.start + 1, request.split_size, (owners[request.start],)
         step = self._state.open_iteration(*cut, terms.sharing, terms.consumers, terms.local)
         dataset = terms.dataset, self.datasets[terms.dataset], terms.policy
         keys = request.epoch_key, request.random_before
-        seed = None if request.alone else secrets.randbits(63)
+        seed = secrets.randbits(63)
         setup = Setup(*dataset, *keys, len(owners), terms.consumers, seed, request.inner_epoch)
         iteration = Iteration(step, job, key, setup)
         job.iterations[key] = self.iterations[step] = iteration

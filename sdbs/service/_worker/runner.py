@@ -29,9 +29,7 @@ class Made(NamedTuple):
     error: BaseException | None  # raised after those elements
 
 
-def _seed_globals(base: int | None, part: int) -> None:
-    if base is None:
-        return
+def _seed_globals(base: int, part: int) -> None:
     seed = xxhash.xxh3_64_intdigest(array("Q", (base, part)))
     random.seed(seed)
     np.random.seed(divmod(seed, 2**32))
@@ -174,5 +172,4 @@ class Runner:
         if plan.indexed:
             return _IndexedShare(self._start(plan, start=order.offset), order.offset)
         counted = any(stage.origins_only_count for stage in graph)
-        checked = counted and setup.seed is not None  # a share read alone checks itself
-        return _Stream(self._start(plan), self._codec if checked else None)
+        return _Stream(self._start(plan), self._codec if counted else None)
