@@ -180,6 +180,10 @@ class _Task:
             parcels = [worker.transport.pack(rows) for rows in lanes]
         except BaseException as fault:
             made = Made([], [], order.mark, fault)
+        failure = None
+        if made.error is not None:
+            failure = self._codec.dump_error(made.error, worker.address)
+            made.error.__traceback__ = None  # a cycle through this frame would keep the dataset
         name = worker.address, worker.rendezvous.incarnation, order.piece
         keys = [str(piece_key(*name, lane)) for lane in range(len(parcels))]
         for key, parcel in zip(keys, parcels, strict=True):
@@ -187,10 +191,6 @@ class _Task:
         if keys:
             self.keys[order.piece] = keys
         self.elements += len(made.elements)
-        failure = None
-        if made.error is not None:
-            failure = self._codec.dump_error(made.error, worker.address)
-            made.error.__traceback__ = None  # a cycle through this frame would keep the dataset
         spent = time.perf_counter_ns() - began
         return (len(made.elements), size, spent, bool(failure), made.mark), failure
 
