@@ -117,13 +117,20 @@ class _Record:
     deaths: int = 0
 
 
+def _default_context() -> Any:
+    """Fork, unless the program chose otherwise. Python 3.14's own default cannot send a lambda."""
+    method = torch.multiprocessing.get_start_method(allow_none=True)
+    chosen = method not in (None, torch.multiprocessing.get_all_start_methods()[0])
+    return torch.multiprocessing.get_context(method if chosen else "fork")
+
+
 class OnWorkers(Batches, theirs._MultiProcessingDataLoaderIter):  # type: ignore[misc]
     _process: int | None = None
 
     def __init__(self, loader: Any, epochs: Epochs) -> None:
         loader.check_worker_number_rationality()
         self._epochs, self._pass = epochs, epochs.begin(loader, self)
-        self._context = context = loader.multiprocessing_context or torch.multiprocessing
+        self._context = context = loader.multiprocessing_context or _default_context()
         self._receiver, self._process = Receiver(), os.getpid()
         self._records: list[_Record] = []
         size = getattr(loader.batch_sampler, "batch_size", None) or 16

@@ -87,6 +87,15 @@ def test_a_start_method_that_pickles_is_honoured():
     assert_same(list(batches), list(theirs))
 
 
+def test_workers_fork_where_python_would_use_a_fork_server(monkeypatch):
+    methods = ["forkserver", "fork", "spawn"]
+    monkeypatch.setattr(torch.multiprocessing, "get_all_start_methods", lambda: methods)
+    monkeypatch.setattr(torch.multiprocessing, "get_start_method", lambda allow_none: "forkserver")
+    assert list(make(Calls(lambda i: -i, 2), None, multiprocessing_context=None)) == [0, -1]
+    monkeypatch.setattr(torch.multiprocessing, "get_start_method", lambda allow_none: "spawn")
+    assert _workers._default_context().get_start_method() == "spawn"
+
+
 def test_an_endless_sampler_and_a_break_with_persistent_workers_equal_pytorchs():
     def first_batches(kind):
         seed_everything()
