@@ -77,13 +77,19 @@ def best_seconds(run: Callable[[], object]) -> float:
 
 
 def chains() -> None:
-    print("\nA pass of hits over a chain of map and cache, after a stream")
-    for length in (4, 8, 16):
-        ds = sdbs.range(10).filter(bool)
-        for _ in range(length):
-            ds = ds.map(abs).cache()
-        seconds = best_seconds(partial(list, ds.loader(threads=0)))
-        print(f"  {length:>2} caches: {seconds * 1e3:.1f} ms, {seconds / length * 1e6:.0f} us each")
+    print("\nA chain of map and cache, after a stream")
+    for length in (4, 8, 16, 32):
+        fills = []
+        for key in range(3):
+            ds = sdbs.range(10).filter(bool)
+            for _ in range(length):
+                ds = ds.map(abs).cache(key=f"{length} {key}")
+            start = time.perf_counter()
+            list(iter(ds.loader(threads=0)))
+            fills.append(time.perf_counter() - start)
+        hits = best_seconds(partial(list, ds.loader(threads=0)))
+        fill, hit = (seconds / length * 1e3 for seconds in (min(fills), hits))
+        print(f"  {length:>2} caches: {fill:.1f} ms each to fill, {hit:.2f} ms each for hits")
 
 
 def huge() -> None:

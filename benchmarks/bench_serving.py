@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import sdbs
-from benchmarks.harness import Contender, race
+from benchmarks.harness import Contender, rate_of
 
 NEEDED = ("aiohttp", "fastapi", "prometheus_client", "torch", "transformers", "uvicorn")
 PEERS = ("litserve", "mosec")
@@ -44,17 +44,23 @@ def race_padding() -> None:
     queues = {
         "max_tokens": example.make_queue(encode),
         "pad alone": sdbs.batched(encode, pad=example.PAD),
-        "no batching": sdbs.batched(encode, max_batch_size=1, max_enqueued_batches=len(rows)),
+        "no batching": sdbs.batched(encode, pad=example.PAD, max_batch_size=1),
     }
 
     def all_at_once(queue: sdbs.Queue) -> Contender:
         return lambda: len([future.result() for future in list(map(queue.submit, rows))])
 
-    contenders = {name: all_at_once(queue) for name, queue in queues.items()}
-    race("300 texts at once", contenders, unit="texts", rounds=1)
+    # One run each, since `load` has warmed the model up and padding alone takes half a minute.
+    print(f"\n{len(rows)} texts at once")
+    rates = {}
     for name, queue in queues.items():
+        rates[name] = rate_of(all_at_once(queue))
         stats = queue.stats()
-        print(f"  {name} computes {stats.padded_tokens / stats.tokens:.2f}x the real tokens")
+        print(
+            f"  {name:<14}{rates[name]:>6.1f} texts/s, {stats.padded_tokens / stats.tokens:.2f}x "
+            f"the real tokens; max_tokens is {rates['max_tokens'] / rates[name]:.2f}x",
+            flush=True,
+        )
 
 
 class Server(NamedTuple):
