@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from sdbs._display import printable
 from sdbs._errors import ShardError
+from sdbs._files.advice import for_file_source
 from sdbs._graph import Graph, Links, bind, subgraph, subgraph_start
 from sdbs._images import advice as pictures
 from sdbs._ops.cache import Cache
@@ -220,6 +221,11 @@ def _loading_pictures(evidence: Evidence, index: int) -> str | None:
     return remedy and f"{evidence.graph[index]} is the bottleneck: {remedy}."
 
 
+def _reading_files(evidence: Evidence, index: int) -> str | None:
+    remedy = for_file_source(evidence.graph, index, evidence.epoch)
+    return remedy and f"{evidence.graph[index]} is the bottleneck: {remedy}."
+
+
 def _gil(evidence: Evidence, index: int) -> str | None:
     stage = evidence.graph[index]
     if not evidence.holds_gil(index):
@@ -291,6 +297,7 @@ _RULES: tuple[Callable[[Evidence, int], str | None], ...] = (
     _work_done_before,
     _no_threads,
     _gil,
+    _reading_files,
     _own_threads,
     _storage,
     _limited,

@@ -160,6 +160,13 @@ def test_a_loaders_own_limit_on_threads_is_named(threads):
     assert ("loader's threads=" in said) == (threads == 1)
 
 
+@pytest.mark.parametrize("spent", [COMPUTES, SLEEPS])
+def test_a_slow_source_of_files_is_blamed_on_its_storage(spent, tmp_path):
+    (tmp_path / "a").write_text("line\n" * 8)
+    stats = stats_of(sdbs.from_lines(tmp_path / "a").shuffle(), {"from_lines": spent})
+    assert "shuffle(chunks=64), which reads long stretches, or faster storage" in stats.advice
+
+
 def test_a_loop_that_outruns_the_gather_is_told_that_no_python_runs():
     stats = stats_of(sdbs.from_arrays(np.ones((8, 8))).batch(4), {"batch": COMPUTES})
     assert stats.bottleneck.op == "batch"
