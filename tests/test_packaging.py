@@ -22,6 +22,20 @@ pytestmark = pytest.mark.timeout(600)
 ENVIRONMENT = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
 ROUTES = ["wheel", "sdist", "git"]
 
+# A compiler that does not optimise, and lets the routes share each object of the core. A route
+# whose source or headers differ gets its own, so a file that is left out still fails the build.
+COMPILER = """#!/bin/sh
+for word; do
+    case $last in -c) source=$word ;; -o) object=$word ;; esac
+    last=$word
+done
+case $source in csrc/core/* | csrc/binding/*) ;; *) exec {cc} "$@" -O0 -g0 ;; esac
+made="$0-$(cat "$source" $(find csrc -name '*.h' | sort) | sha1sum | cut -c -40).o"
+exec 9>"$made.lock" && flock 9
+[ -e "$made" ] && exec cp "$made" "$object"
+{cc} "$@" -O0 -g0 && cp "$object" "$made"
+"""
+
 
 def run(*command, cwd, **env):
     done = subprocess.run(
@@ -60,9 +74,8 @@ def installed(tmp_path_factory):
         pytest.skip("not a git checkout")
     work = tmp_path_factory.mktemp("packaging")
     source = fresh_clone(work / "source")
-    # Unoptimised, these three builds take a fraction of the time.
     compiler = work / "cc"
-    compiler.write_text(f'#!/bin/sh\nexec {sysconfig.get_config_var("CC")} "$@" -O0 -g0\n')
+    compiler.write_text(COMPILER.format(cc=sysconfig.get_config_var("CC")))
     compiler.chmod(0o755)
     # For the build without libjpeg-turbo, a header that fails stands in for one that is missing.
     (work / "no-jpeg").mkdir()
