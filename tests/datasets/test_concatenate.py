@@ -92,6 +92,7 @@ def test_a_state_is_short_and_knows_every_input():
         loader(parts).load_state_dict(json.loads(state))
 
 
+@pytest.mark.filterwarnings("ignore:.*starts afresh")
 def test_a_cache_knows_every_input(tmp_path):
     parts = tables(1200)
     assert list(sdbs.concatenate(parts).cache(tmp_path)) == list(range(3600))

@@ -82,6 +82,7 @@ def test_rows_stay_paired_through_zip_and_a_batch(read):
         assert (image == label[:, None]).all() and not {7, 64, 65} & set(label)
 
 
+@pytest.mark.filterwarnings("ignore:.*starts afresh")
 def test_after_a_cache_a_bad_row_is_tried_again_and_never_stored(tmp_path):
     bad = {5}
     ds = sdbs.range(20).map(lambda x: failing(bad)(x)).cache(tmp_path, key="k").ignore_errors()

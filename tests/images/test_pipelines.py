@@ -102,6 +102,7 @@ def test_draws_may_not_be_cached(photos, random):
 
 
 @pytest.mark.parametrize("source", ["folder", "column", "map"])
+@pytest.mark.filterwarnings("ignore:.*starts afresh")
 def test_a_stored_cache_follows_the_files_and_the_arguments(source, photos, tmp_path):
     root = tmp_path / "photos"
     paths = sorted(map(str, root.glob("*/*")))

@@ -19,7 +19,7 @@ from support import require, run_script
 import sdbs
 import sdbs.testing
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(leaks into training|unequal again)")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(leaks into training|unequal again|repeat all)")
 
 
 def noisy(n=100):
@@ -453,6 +453,7 @@ def test_distributing_twice_is_refused():
 
 
 @local_only
+@pytest.mark.filterwarnings("ignore:.*starts afresh")
 def test_a_cache_is_built_from_the_graph_that_names_it(cluster, tmp_path):
     scale = 1
     ds = sdbs.range(3).map(lambda x: int(x) * scale).distribute(cluster).cache(tmp_path)

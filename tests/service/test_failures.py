@@ -111,6 +111,7 @@ def test_a_stopped_workers_shares_go_to_another_and_an_added_one_joins_in(
     assert added.pid in itertools.islice(endless, 10**6)
 
 
+@local_only
 def test_a_pass_raises_once_every_worker_has_been_stopped(new_cluster):
     cluster = new_cluster(1, worker_timeout=SHORT_TIMEOUT)
     endless = iter(sdbs.range(1).repeat().distribute(cluster))

@@ -19,7 +19,7 @@ def test_the_same_suite_passes_on_ray():
     give_up = pytest.fail if os.environ.get("CI") else pytest.skip
     if not importlib.util.find_spec("ray"):
         give_up("Ray is not installed")
-    command = loopback.command("-m", "pytest", "-q", str(Path(__file__).parent))
+    command = loopback.command("-m", "pytest", "-q", "--durations=15", str(Path(__file__).parent))
     if not command:
         give_up("Ray contacts outside addresses, and no loopback-only namespace can be made here")
     environment = os.environ | {"SDBS_TEST_TRANSPORT": "ray"}
@@ -30,5 +30,6 @@ def test_the_same_suite_passes_on_ray():
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(run.pid, signal.SIGKILL)
-    assert run.returncode == 0, printed
-    assert re.search(r"^\d+ passed, \d+ deselected", printed, re.MULTILINE), printed
+    print(printed)  # pytest shows it after a failure, or under -s
+    assert run.returncode == 0
+    assert re.search(r"^\d+ passed, \d+ deselected", printed, re.MULTILINE)
