@@ -1,10 +1,10 @@
 """Everything at once, under abuse: `python tests/soak.py SECONDS EXITS`.
 
 Each round starts three threads of work, while the main thread breaks, forks, kills workers and is
-interrupted. Every row is checked. A round that takes two minutes counts as a hang.
+interrupted. Every row is checked. A round that takes two minutes counts as a hang. A slow machine
+does fewer rounds, but never too few to tell a leak.
 """
 
-import contextlib
 import faulthandler
 import gc
 import itertools
@@ -19,17 +19,31 @@ import time
 import warnings
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+import operations
 
 import sdbs
 
 ROWS, WIDTH = 600, 300
 HANG_SECONDS = 120
+FEWEST_SAMPLES = 9
+SETTLING_SECONDS = 30
 
 # How far each may rise, from the highest of the early rounds to the lowest of the last ones.
 TOLERANCE = {"threads": 0, "descriptors": 4, "megabytes": 40, "shared megabytes": 16}
+
+# Workers would refuse to cut the others into splits, or would only repeat the same work.
+SERVED = [
+    operations.from_compressed_lines,
+    operations.from_tar,
+    operations.from_cache,
+    operations.load_image,
+    operations.pack,
+    operations.bucket,
+]
 
 EXITING = """
 import sys, threading
@@ -42,10 +56,15 @@ work = [
     lambda: iter(sdbs.from_generator(lambda: range(10**9)).map(str).batch(8)),
     lambda: iter(rows.cache().shuffle().repeat().batch(8)),
     lambda: sdbs.batched(np.negative).map(iter(int, 1)),
+    lambda: iter(sdbs.from_tar(f"{inputs}/*.tar").shuffle(chunks=4).repeat().batch(8)),
+    lambda: iter(sdbs.from_image_folder(f"{inputs}/photos").repeat().load_image("image", resize=9)),
+    lambda: iter(sdbs.mix([sdbs.from_tokens(f"{inputs}/tokens.idx").pack(8)] * 2, until=None)),
+    lambda: iter(rows.repeat().ignore_errors().apply(iter)),
+    lambda: iter(sdbs.from_parquet(f"{inputs}/*.parquet").shuffle(chunks=4).repeat().batch(8)),
     lambda: iter(rows.repeat().batch(8).distribute(1)),
 ]
-number = int(sys.argv[1])
-elements = work[4 if number % 25 == 24 else number % 4]()
+number, inputs = int(sys.argv[1]), sys.argv[2]
+elements = work[number % len(work)]()
 for _ in range(1 + number % 7):
     next(elements)
 
@@ -99,13 +118,41 @@ def queued_calls(source):
         assert all(futures[n].result() == -n for n in futures.keys() - cancelled)
 
 
+def other_queues(source):
+    operations.use_every_kind_of_queue(source.randint(4, 200))
+
+
+def operation_pass(source, inputs, graph=None):
+    """An epoch that is broken off anywhere, and then abandoned or resumed from its state."""
+    graph = graph or source.choice(operations.GRAPHS)
+    first, second = (graph(inputs, ROWS).loader(threads=source.choice([None, 0, 4])) for _ in "ab")
+    first.set_epoch(source.randrange(100))
+    seen = list(itertools.islice(first, source.randrange(1, ROWS)))
+    assert len(set(seen)) == len(seen), graph
+    if source.random() < 0.7:
+        second.load_state_dict(first.state_dict())
+        assert sorted([*seen, *second]) == list(range(ROWS)), graph
+
+
+def served_operation(source, inputs, cluster, graph=None):
+    graph = graph or source.choice(SERVED)
+    assert sorted(graph(inputs, ROWS).distribute(cluster)) == list(range(ROWS)), graph
+
+
 def served_pass(source, cluster):
     read(sdbs.range(ROWS).shuffle().map(decode).batch(16).distribute(cluster), source)
 
 
-def interrupted(source, cluster):
+def local_work(inputs):
+    operation = partial(operation_pass, inputs=inputs)
+    return [plain_pass, cached_pass, queued_calls, other_queues, *[operation] * 4]
+
+
+def interrupted(source, inputs, cluster):
     """Ctrl-C at a random moment of work that would never end."""
-    rows = source.choice([any_rows(source), sdbs.range(ROWS).map(decode).distribute(cluster)])
+    served = sdbs.range(ROWS).map(decode).distribute(cluster)
+    operation = source.choice(operations.GRAPHS)(inputs, ROWS).map(decode)
+    rows = source.choice([any_rows(source), served, operation])
     timer = threading.Timer(source.uniform(0, 0.05), os.kill, [os.getpid(), signal.SIGINT])
     try:
         timer.start()
@@ -119,10 +166,10 @@ def interrupted(source, cluster):
     timer.join()
 
 
-def forked(source, _):
+def forked(source, inputs, _):
     if (child := os.fork()) == 0:
         try:
-            source.choice([plain_pass, cached_pass, queued_calls])(source)
+            source.choice(local_work(inputs))(source)
             os._exit(0)
         finally:
             sys.excepthook(*sys.exc_info())
@@ -130,15 +177,23 @@ def forked(source, _):
     assert os.waitpid(child, 0)[1] == 0
 
 
-def killed_worker(source, cluster):
+def killed_worker(source, _, cluster):
     """One of two, so that no piece of work is seen to kill three."""
     if len(workers := cluster.workers) == 2:
         os.kill(source.choice(workers).pid, signal.SIGKILL)
 
 
 def resources(cluster, shared_folder):
+    """None while a worker is missing."""
     gc.collect()
     pids = [os.getpid(), *(worker.pid for worker in cluster.workers)]
+    try:
+        return held_by(pids, shared_folder) if len(pids) == 3 else None
+    except (FileNotFoundError, ProcessLookupError):
+        return None
+
+
+def held_by(pids, shared_folder):
     status = Counter()
     for line in itertools.chain(
         *(Path(f"/proc/{pid}/status").read_text().splitlines() for pid in pids)
@@ -154,38 +209,59 @@ def resources(cluster, shared_folder):
     }
 
 
-def soak(seconds, shared_folder):
-    done, samples, end = Counter(), [], time.monotonic() + seconds
-    with sdbs.LocalCluster(2) as cluster, ThreadPoolExecutor(3) as pool:
-        work = [plain_pass, cached_pass, queued_calls, lambda source: served_pass(source, cluster)]
-        for number in itertools.takewhile(lambda _: time.monotonic() < end, itertools.count()):
+def warm_up(inputs, cluster, pool):
+    """What is imported or started once, here or in a worker, is no leak."""
+    source = random.Random(0)
+    list(pool.map(lambda graph: operation_pass(source, inputs, graph), operations.GRAPHS))
+    for graph in SERVED:
+        served_operation(source, inputs, cluster, graph)
+
+
+def check_for_leaks(samples, take_sample):
+    """Threads and memory go in their own time, so only what stays is a leak."""
+    third, give_up = len(samples) // 3, time.monotonic() + SETTLING_SECONDS
+    early, late = samples[:third], samples[-max(1, third // 3) :]
+    for name, tolerance in TOLERANCE.items():
+        highest, lowest = max(each[name] for each in early), min(each[name] for each in late)
+        while lowest > highest + tolerance and time.monotonic() < give_up:
+            time.sleep(0.1)
+            lowest = min(lowest, (take_sample() or late[-1])[name])
+        print(f"{name}: at most {highest} at first, down to {lowest} at the end")
+        assert lowest <= highest + tolerance, name
+
+
+def soak(seconds, inputs, shared_folder):
+    done, end = Counter(), time.monotonic() + seconds
+    faulthandler.dump_traceback_later(HANG_SECONDS, exit=True)
+    cluster = sdbs.LocalCluster(2, worker_timeout=HANG_SECONDS)
+    with cluster, ThreadPoolExecutor(3) as pool:
+        work = local_work(inputs)
+        work += [partial(served_pass, cluster=cluster)]
+        work += [partial(served_operation, inputs=inputs, cluster=cluster)]
+        take_sample = partial(resources, cluster, shared_folder)
+        warm_up(inputs, cluster, pool)
+        samples = [take_sample()]
+        while time.monotonic() < end or len(samples) < FEWEST_SAMPLES:
             faulthandler.dump_traceback_later(HANG_SECONDS, exit=True)
-            source = random.Random(number)
+            source = random.Random(done.total())
             running = [
                 pool.submit(source.choice(work), random.Random(source.random())) for _ in range(9)
             ]
             (abuse,) = source.choices([interrupted, forked, killed_worker], [5, 5, 1])
-            abuse(source, cluster)
+            abuse(source, inputs, cluster)
             for future in running:
                 future.result()
             done[abuse.__name__] += 1
-            with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-                if len(cluster.workers) == 2:
-                    samples.append(resources(cluster, shared_folder))
+            samples += filter(None, [take_sample()])
+        print(f"{done.total()} rounds of 9 pieces of work: {dict(done)}")
+        check_for_leaks(samples, take_sample)
     faulthandler.cancel_dump_traceback_later()
-    print(f"{done.total()} rounds of 9 pieces of work: {dict(done)}")
-    third = len(samples) // 3
-    for name, tolerance in TOLERANCE.items():
-        early = max(sample[name] for sample in samples[:third])
-        late = min(sample[name] for sample in samples[-max(1, third // 3) :])
-        print(f"{name}: at most {early} at first, down to {late} at the end")
-        assert late <= early + tolerance, name
 
 
-def exit_in_mid_work(times):
+def exit_in_mid_work(times, inputs):
     def run(number):
-        command = [sys.executable, "-c", EXITING, str(number)]
-        done = subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
+        command = [sys.executable, "-c", EXITING, str(number), inputs]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=HANG_SECONDS)
         assert (done.returncode, done.stderr) == (0, ""), (number, done)
 
     with ThreadPoolExecutor(2) as pool:
@@ -193,16 +269,20 @@ def exit_in_mid_work(times):
 
 
 def main(seconds, exits):
-    warnings.filterwarnings("ignore", ".*(spill|fork)")
+    warnings.filterwarnings("ignore", ".*(spill|fork|ignore_errors)")
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     with (
         tempfile.TemporaryDirectory(dir="/dev/shm") as shared,
         tempfile.TemporaryDirectory() as spill,
+        tempfile.TemporaryDirectory() as inputs,
     ):
-        os.environ.update(SDBS_SHM_DIR=shared, SDBS_SPILL_DIR=spill)
+        os.environ.update(
+            SDBS_SHM_DIR=shared, SDBS_SPILL_DIR=spill, SDBS_INDEX_DIR=f"{inputs}/index"
+        )
+        operations.write_inputs(inputs, ROWS)
         if seconds:
-            soak(seconds, Path(shared))
-        exit_in_mid_work(exits)
+            soak(seconds, Path(inputs), Path(shared))
+        exit_in_mid_work(exits, inputs)
 
 
 if __name__ == "__main__":

@@ -125,7 +125,8 @@ static bool fill_table(sdbs_table *table, const sdbs_records *records, const sdb
             *cells++ = (sdbs_cell){.data = (const char *)bytes.data, .length = (int64_t)bytes.size};
         }
     }
-    sdbs_table_finish(table);
+    if (cells)
+        sdbs_table_finish(table);
     return cells;
 }
 
