@@ -47,4 +47,5 @@ class FromFiles(Stage):
             "gate": None,
             "instant": True,
             "lists_files": True,
+            "bulk": None,
         }

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
+from sdbs._bulk_lookup import BulkLookup, can_look_up_in_bulk
 from sdbs._graph import Context
 from sdbs._ops.stage import Count, Description, RowsVersion, Stage, Varies
 from sdbs._thread_safety.guard import Guard
@@ -57,6 +58,7 @@ class FromSequence(Stage):
     def for_core(self, context: Context) -> Description:
         # Taking an item out of a list does not use the item.
         items, gate = self.guard.sequence(context.running and not self.holds_only_data)
+        in_bulk = context.running and gate is None and can_look_up_in_bulk(self.obj)
         return {
             "kind": "sequence",
             "items": items,
@@ -64,6 +66,7 @@ class FromSequence(Stage):
             "gate": gate,
             "instant": self.holds_only_data,
             "lists_files": False,
+            "bulk": BulkLookup(self.obj, items, self.guard) if in_bulk else None,
         }
 
     @property

@@ -62,6 +62,28 @@ static sdbs_code look_up(const sdbs_stage *stage, void *items, sdbs_row *row, in
     return replace(stage, row, position, NULL, result, error);
 }
 
+static sdbs_code look_up_many(void *function, sdbs_row *rows, const int64_t *positions,
+                              int64_t count, int64_t *filled, sdbs_error *error) {
+    PyObject *indices = PyList_New(count);
+    for (int64_t i = 0; indices && i < count; i++) {
+        PyObject *index = PyLong_FromLongLong(positions[i]);
+        if (index)
+            PyList_SET_ITEM(indices, i, index);
+        else
+            Py_CLEAR(indices);
+    }
+    PyObject *items = indices ? PyObject_CallOneArg(function, indices) : NULL;
+    Py_XDECREF(indices);
+    if (!items)
+        return sdbs_catch(error);
+    *filled =
+        PyTuple_Check(items) && PyTuple_GET_SIZE(items) <= count ? PyTuple_GET_SIZE(items) : 0;
+    for (int64_t i = 0; i < *filled; i++)
+        rows[i].handle = Py_NewRef(PyTuple_GET_ITEM(items, i));
+    Py_DECREF(items);
+    return SDBS_OK;
+}
+
 static sdbs_code map(const sdbs_stage *stage, void *function, sdbs_row *row, int64_t position,
                      uint64_t Py_UNUSED(key), sdbs_error *error) {
     PyObject *element = sdbs_box(row);
@@ -207,6 +229,7 @@ static sdbs_code ask(void *function, const sdbs_row *row, int part, const char *
 
 const sdbs_functions sdbs_python_functions = {
     .look_up = look_up,
+    .look_up_many = look_up_many,
     .map = map,
     .random_map = random_map,
     .test = test,

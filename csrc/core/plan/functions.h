@@ -40,6 +40,9 @@ typedef struct sdbs_functions {
     sdbs_row_call *test;       /* leaves a hole unless function(element) is true */
     /* Replaces the row by an iterator over function(element), or over function() for a source. */
     sdbs_row_call *open;
+    /* Fills the first `*filled` of these holes, perhaps none, from function(positions). */
+    sdbs_code (*look_up_many)(void *function, sdbs_row *rows, const int64_t *positions,
+                              int64_t count, int64_t *filled, sdbs_error *error);
     sdbs_read_call *read_one;    /* the iterator yields elements */
     sdbs_read_call *read_chunk;  /* it yields lists of them */
     sdbs_read_call *read_remote; /* it yields lists of them, with their origins */
