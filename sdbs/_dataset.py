@@ -57,6 +57,7 @@ from sdbs._ops.with_valid import WithValid, refuse_after_with_valid, with_filler
 from sdbs._process_local import ProcessLocal
 from sdbs._running.loader import Loader, length_of
 from sdbs._running.lookups import Lookups
+from sdbs._running.other_loaders import IndexWatch
 from sdbs._sharding import POLICIES, first_epoch, resolve
 from sdbs._storage import Options
 
@@ -111,6 +112,7 @@ class Dataset:
         self._graph = graph
         self._default_loader: Loader | None = None
         self._lookups = ProcessLocal(Lookups)
+        self._index_watch = ProcessLocal(IndexWatch)
         # Binding refuses what is too long or cannot be sharded, here rather than in the first pass.
         plan = bind(resolve(graph, discover=False).graph, running=False)
         self._indexed, self._endless = plan.indexed, plan.endless
@@ -542,7 +544,9 @@ class Dataset:
         if isinstance(index, slice):
             raise TypeError(f"a dataset cannot be sliced with {index}: use skip() and take()")
         index = _arguments.integer("an index", index, least=-math.inf, most=math.inf)
-        return self._lookups.get().element(self._graph, index)
+        element = self._lookups.get().element(self._graph, index)
+        self._index_watch.get().note(self)
+        return element
 
     @property
     def stages(self) -> list[Stage]:

@@ -13,7 +13,7 @@ from sdbs._cache.filling import building
 from sdbs._errors import ClosedError
 from sdbs._graph import Graph, bind, most_threads, needs_this_thread
 from sdbs._machine import usable_cpus
-from sdbs._running import stats
+from sdbs._running import other_loaders, stats
 from sdbs._running.resting import note_resting
 from sdbs._running.state import PositionCounting
 from sdbs._sharding import Share, resolve
@@ -186,6 +186,9 @@ class Loader:
                 stacklevel=4,
             )
 
+    def _warn_of_whole_data(self) -> None:
+        """A subclass that is made for training may expect ranks to divide the data."""
+
     def _begin(self) -> _Run:
         if self._closed:
             raise ClosedError("the loader was closed: make a new one with dataset.loader()")
@@ -193,8 +196,11 @@ class Loader:
             self._forget_passes()
         if not self._epoch_was_chosen and (nested := _nesting.epoch_for(self)) is not None:
             self._epoch, self._unfinished = nested, None
+        elif self._latest is None:
+            other_loaders.fit_to_worker(self)
         resolved = resolve(self._graph)
         self._warn_of_ranks(resolved.shares)
+        self._warn_of_whole_data()
         counting = PositionCounting.of(self._graph, resolved.shares)
         start = self._position
         if start and counting.across_ranks:
