@@ -5,6 +5,7 @@ That memory is PyTorch's, which hands none of it out again while a copy from it 
 
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,9 +17,14 @@ from sdbs.torch._tensors import as_tensor, bits_of, map_nested
 
 def can_pin() -> bool:
     """Whether pin_memory=True can be honoured. Like PyTorch, this only warns if not."""
-    if not torch.cuda.is_available():
-        warnings.warn("pin_memory=True has no effect, since there is no CUDA device", stacklevel=4)
-    return bool(torch.cuda.is_available())
+    if not torch.accelerator.is_available():
+        reason = "there is no accelerator"
+    elif torch.accelerator.current_accelerator().type == "mps":
+        reason = "PyTorch pins no memory for MPS"
+    else:
+        return True
+    warnings.warn(f"pin_memory=True has no effect, since {reason}", stacklevel=3)
+    return False
 
 
 def _pinned(leaf: Any) -> Any:
@@ -33,17 +39,18 @@ def _pinned(leaf: Any) -> Any:
     return pinned
 
 
-def _index_of(device: torch.device | None) -> int:
-    # A new thread's device is 0, where every rank would otherwise make a context.
-    return int(torch.cuda.current_device() if device is None else device.index)
+def _entering(device: torch.device | None) -> Callable[[], Any]:
+    """A new thread's device is 0, where every rank would otherwise make a context."""
+    module = torch.get_device_module(device or torch.accelerator.current_accelerator())
+    return partial(module.device, module.current_device() if device is None else device.index)
 
 
 def allocator(device: torch.device | None) -> Callable[[int], torch.Tensor]:
     """For `_core.Buffers`, so that batches are gathered straight into pinned memory."""
-    index = _index_of(device)
+    on_device = _entering(device)
 
     def allocate(size: int) -> torch.Tensor:
-        with torch.cuda.device(index):
+        with on_device():
             return torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True)
 
     return allocate
@@ -61,10 +68,10 @@ def as_pinned_tensor(leaf: Any) -> Any:
 
 def pinner(device: torch.device | None, convert: Callable[[Any], Any]) -> Callable[[Any], Any]:
     """A function for any thread: it converts a batch's leaves and pins a copy of each."""
-    index = _index_of(device)
+    on_device = _entering(device)
 
     def pin_memory(batch: Any) -> Any:
-        with torch.cuda.device(index):
+        with on_device():
             return map_nested(lambda leaf: _pinned(convert(leaf)), batch)
 
     return pin_memory

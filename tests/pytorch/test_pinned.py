@@ -113,3 +113,20 @@ def test_no_memory_is_a_memory_error(pinned, monkeypatch):
     monkeypatch.setattr(_loader, "allocator", lambda device: refuse)
     with pytest.raises(MemoryError, match="batch of 8 rows"):
         next(iter(sdbs.torch.Loader(DATASETS["arrays"], pin_memory=True)))
+
+
+def test_pinning_follows_pytorch_to_another_accelerator(monkeypatch):
+    entered, empty = [], torch.empty
+    monkeypatch.setattr(torch.accelerator, "is_available", lambda: True)
+    monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda: torch.device("xpu"))
+    monkeypatch.setattr(torch.xpu, "current_device", lambda: 3)
+    monkeypatch.setattr(
+        torch.xpu, "device", lambda index: entered.append(index) or threading.Lock()
+    )
+    monkeypatch.setattr(torch, "empty", lambda *a, pin_memory=False, **k: empty(*a, **k))
+    monkeypatch.setattr(_pinned, "_pinned", lambda leaf: leaf)
+    for dataset in DATASETS["arrays"], DATASETS["arrays"].map(np.copy):
+        entered.clear()
+        batch = next(iter(sdbs.torch.Loader(dataset, pin_memory=True)))
+        np.testing.assert_array_equal(batch, dataset[0])
+        assert set(entered) == {3}
