@@ -17,6 +17,7 @@ from sdbs._running import other_loaders, stats
 from sdbs._running.resting import note_resting
 from sdbs._running.state import PositionCounting
 from sdbs._sharding import Share, resolve
+from sdbs._thread_safety.guard import lending_to
 
 # Seconds that close() waits for functions that are running. One that never returns is left behind.
 _CLOSE_GRACE = 2.0
@@ -116,7 +117,8 @@ class Loader:
         """One epoch, which is taken at the first `next`."""
         run = self._begin()
         try:
-            yield from self._shown(run) if self._progress else self._delivered(run)
+            elements = self._shown(run) if self._progress else self._delivered(run)
+            yield from lending_to(run.graph, elements)
         finally:
             run.elements.stop()
         note_resting(self._resting)
