@@ -8,6 +8,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
+from sdbs._thread_safety import turns
 from sdbs._thread_safety.guard import Guard
 
 
@@ -33,54 +34,49 @@ def _formats_rows_apart(table: Any) -> bool:
 
 
 def can_look_up_in_bulk(rows: Any) -> bool:
-    return getattr(type(rows), "__getitems__", None) is not None and _gives_the_same(rows)
-
-
-def _gives_the_same(rows: Any) -> bool:
-    if getattr(rows, "__getitems__", None) is None:
-        return True  # whatever holds it asks for one row at a time
+    # Inside another pipeline's function, each lookup must go through the guard.
+    if getattr(type(rows), "__getitems__", None) is None or turns.is_inside_a_call():
+        return False
     names = {"__getitem__", "__getitems__"}
     if "__getitems__" not in next(vars(k) for k in type(rows).__mro__ if names & vars(k).keys()):
         return False  # a subclass changed `__getitem__` alone
     if _is_instance(rows, "datasets", "Dataset"):
         return _formats_rows_apart(rows)
     if _is_instance(rows, "torch.utils.data", "Subset"):
-        return _gives_the_same(rows.dataset)
+        return can_look_up_in_bulk(rows.dataset)
     if _is_instance(rows, "torch.utils.data", "StackDataset"):
-        parts = rows.datasets
-        return all(map(_gives_the_same, parts.values() if isinstance(parts, Mapping) else parts))
+        parts = rows.datasets.values() if isinstance(rows.datasets, Mapping) else rows.datasets
+        return all(map(can_look_up_in_bulk, parts))
     return True
 
 
 class BulkLookup:
-    """Returns the rows for the first few indices, or none to have them looked up one by one."""
+    """Returns a tuple of rows, which is empty if they are to be looked up one by one."""
 
-    def __init__(self, rows: Any, guarded: Any, guard: Guard) -> None:
-        self._rows, self._guarded, self._guard = rows, guarded, guard
-        self._may_open_files = guarded is not rows
-        self._was_tried = self._refused = False
+    def __init__(self, rows: Any, guard: Guard) -> None:
+        self._rows, self._guard = rows, guard
+        self._gives_rows: bool | None = None  # some return a batch that is collated already
+
+    def _fetch(self, indices: list[int]) -> tuple[Any, ...]:
+        rows = self._rows.__getitems__(indices[:])
+        if isinstance(rows, list | tuple) and len(rows) == len(indices):
+            return tuple(rows)
+        self._gives_rows = False
+        return ()
+
+    def _try(self, indices: list[int]) -> tuple[Any, ...]:
+        """A collated batch has as many fields for any number of rows, so this asks for two."""
+        if len(indices) < 3 or not (first := self._fetch(indices[:1])):
+            return ()
+        if not (others := self._fetch(indices[1:])):
+            return ()
+        self._gives_rows = True
+        return first + others
 
     def __call__(self, indices: list[int]) -> tuple[Any, ...]:
+        if self._gives_rows is False or self._guard.may_take_turns:
+            return ()
         try:
-            return () if self._refused else self._look_up(indices)
+            return self._fetch(indices) if self._gives_rows else self._try(indices)
         except Exception:  # one by one, it is raised again for the row that it belongs to
             return ()
-
-    def _look_up(self, indices: list[int]) -> tuple[Any, ...]:
-        if self._may_open_files:
-            # The guard sees what the first lookup opens, and whether calls must then take turns.
-            first = self._guarded[indices[0]]
-            self._refused = self._guard.reason is not None
-            self._may_open_files = self._refused
-            return (first,)
-        # Some return a collated batch, whose number of fields could equal any one number of rows.
-        asked = indices if self._was_tried else indices[:1]
-        rows = self._rows.__getitems__(asked[:])
-        if not isinstance(rows, list | tuple) or len(rows) != len(asked):
-            self._refused = True
-            return ()
-        if self._was_tried:
-            return tuple(rows)
-        self._was_tried = True
-        others = self._look_up(indices[1:]) if len(indices) > 2 else ()
-        return (*rows, *others) if others else ()

@@ -66,7 +66,7 @@ class FromSequence(Stage):
             "gate": gate,
             "instant": self.holds_only_data,
             "lists_files": False,
-            "bulk": BulkLookup(self.obj, items, self.guard) if in_bulk else None,
+            "bulk": BulkLookup(self.obj, self.guard) if in_bulk else None,
         }
 
     @property

@@ -111,5 +111,5 @@ def test_a_hugging_face_dataset_whose_rows_affect_each_other(kind, column, in_bu
     monkeypatch.setitem(sys.modules, "datasets", types.SimpleNamespace(Dataset=Bulk))
     rows = Bulk()
     rows.format, rows.data = {"type": kind}, require("pyarrow").table({"x": column})
-    list(sdbs.from_sequence(rows).take(16).batch(8))
+    rows_of(sdbs.from_sequence(rows).take(16).batch(8), threads=0)
     assert bool(rows.together) == in_bulk
