@@ -54,6 +54,18 @@ def one_ahead(batches: Iterator[Any], start: Callable[[Any], _Started]) -> Itera
         due = following
 
 
+def marking_the_last(batches: Iterator[Any]) -> Iterator[tuple[Any, bool]]:
+    """Each batch, and whether it is the last."""
+    ended = False
+
+    def watched() -> Iterator[Any]:
+        nonlocal ended
+        yield from batches
+        ended = True
+
+    return ((batch, ended) for batch in one_ahead(watched(), lambda batch: batch))
+
+
 class Copier:
     """Copies on a stream of its own, which the loop's stream waits for."""
 

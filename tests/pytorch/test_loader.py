@@ -101,7 +101,7 @@ def test_a_device_that_is_not_there_is_refused_at_once(device, words):
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
 def test_pinning_without_a_gpu_warns_and_goes_on():
-    with pytest.warns(UserWarning, match="no CUDA device"):
+    with pytest.warns(UserWarning, match="no accelerator"):
         assert only(np.ones(1), pin_memory=True).tolist() == [1]
 
 
@@ -145,3 +145,14 @@ def test_the_batch_in_flight_arrives_before_the_next_ones_error(copying):
     with pytest.raises(ZeroDivisionError):
         seen.extend(loader)
     assert (seen, loader.state_dict()["position"]) == ([3, 6], 2)
+
+
+def test_among_ranks_a_pipeline_without_auto_shard_warns_once(monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setenv("RANK", "1")
+    rows = sdbs.range(4)
+    with pytest.warns(UserWarning, match="add auto_shard") as caught:
+        for each in rows, rows.auto_shard(), rows.auto_shard(policy="off"), rows.shard(2, 1):
+            loader = sdbs.torch.Loader(each)
+            list(loader), list(loader)
+    assert len(caught) == 1
