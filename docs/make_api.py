@@ -10,7 +10,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
-MODULES = ("sdbs", "sdbs.torch", "sdbs.prometheus", "sdbs.service", "sdbs.testing")
+MODULES = (
+    "sdbs",
+    "sdbs.torch",
+    "sdbs.transformers",
+    "sdbs.prometheus",
+    "sdbs.service",
+    "sdbs.testing",
+)
 SHOWN_SPECIALS = ("__call__", "__getitem__", "__iter__", "__len__")
 HEAD = """# API reference
 

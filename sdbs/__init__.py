@@ -45,11 +45,12 @@ from sdbs.service._client.cluster import Cluster, LocalCluster, RayCluster, conn
 if TYPE_CHECKING:
     from sdbs import prometheus as prometheus
     from sdbs import torch as torch
+    from sdbs import transformers as transformers
 else:
 
     def __getattr__(name: str) -> object:
         """These are imported when first named, since each imports an optional package."""
-        if name in ("prometheus", "torch"):
+        if name in ("prometheus", "torch", "transformers"):
             return _importlib.import_module(f"sdbs.{name}")
         raise AttributeError(f"module 'sdbs' has no attribute {name!r}")
 
