@@ -34,7 +34,9 @@ static sdbs_traits traits(const sdbs_stage *stage) {
 
 static sdbs_code measure(sdbs_stage *stage, sdbs_error *error) {
     (void)error;
-    sdbs_measure_as_source(stage, ((const sequence *)stage->own)->length);
+    const sequence *own = stage->own;
+    sdbs_measure_as_source(stage, own->length);
+    stage->pays_per_call = own->bulk != NULL;
     return SDBS_OK;
 }
 

@@ -49,6 +49,7 @@ sdbs_code sdbs_too_long(const sdbs_stage *stage, sdbs_error *error) {
 void sdbs_measure_as_source(sdbs_stage *stage, int64_t length) {
     stage->indexed = stage->counted = true;
     stage->endless = stage->costly = stage->calls_host = stage->calls_user = false;
+    stage->pays_per_call = false;
     stage->length = length;
     stage->row_bytes = stage->width = 0;
 }
@@ -94,6 +95,7 @@ static void inherit(sdbs_stage *stage) {
         stage->costly |= input->costly;
         stage->calls_host |= input->calls_host;
         stage->calls_user |= input->calls_user;
+        stage->pays_per_call |= input->pays_per_call;
         /* Any other input is read through a cursor, by a ring that has its own width. */
         if (input->indexed || input->op->transform)
             stage->width = (int)sdbs_max(stage->width, input->width);

@@ -44,6 +44,7 @@ struct sdbs_stage {
     bool costly;     /* it does more than move rows */
     bool calls_host; /* host work or user code */
     bool calls_user;
+    bool pays_per_call; /* many rows cost about as much as one, so its work is cut less finely */
     /* The most threads that can usefully evaluate this stage at once; 0 if no function has a say.
      */
     int width;

@@ -90,7 +90,8 @@ sdbs_code sdbs_eval_spread(sdbs_context *context, const sdbs_stage *stage, uint6
         return code;
     memset(out->rows + out->count, 0, (size_t)count * sizeof *out->rows);
     spread_eval work = {stage, epoch_key, positions, out};
-    sdbs_shared_work shared = {eval_piece, &work, count, cost, stage->width, stage->calls_host};
+    sdbs_shared_work shared = {
+        eval_piece, &work, count, cost, stage->width, stage->calls_host, stage->pays_per_call};
     int64_t first = out->count, done;
     code = sdbs_share(context, &shared, &done);
     out->count += count;

@@ -31,6 +31,8 @@ int64_t sdbs_pace_job_size(const sdbs_pace *pace, const sdbs_stage *stage, int64
     if (pace->elements == 0)
         return 1;
     double duration = stage->calls_host ? HOST_JOB_NANOSECONDS : JOB_NANOSECONDS;
+    if (stage->pays_per_call)
+        duration = SDBS_BULK_NANOSECONDS;
     int64_t size = sdbs_min(MOST_ELEMENTS, (int64_t)(duration / (pace->nanoseconds + 1)));
     size = sdbs_min(size, (int64_t)(JOB_BYTES / (pace->bytes + 1)));
     if (stage->costly)

@@ -27,6 +27,10 @@ void sdbs_pace_record(sdbs_pace *pace, int64_t elements, int64_t nanoseconds, in
  * of a job's elements is delivered until all are done. */
 int64_t sdbs_cautious_size(int64_t size, int64_t measured);
 
+/* How long a job or a piece should take if its stage pays per call, which can cost a millisecond.
+ */
+#define SDBS_BULK_NANOSECONDS 20e6
+
 /* How many of the `remaining` elements, for which `threads` compete, the next job should take. */
 int64_t sdbs_pace_job_size(const sdbs_pace *pace, const sdbs_stage *stage, int64_t remaining,
                            int threads);

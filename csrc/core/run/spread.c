@@ -39,6 +39,8 @@ sdbs_row_cost *sdbs_spread_cost(const sdbs_context *context, const sdbs_stage *s
 }
 
 static double piece_nanoseconds(const sdbs_shared_work *shared) {
+    if (shared->pays_per_call)
+        return SDBS_BULK_NANOSECONDS;
     return shared->calls_host ? HOST_PIECE_NANOSECONDS : PIECE_NANOSECONDS;
 }
 
@@ -46,7 +48,7 @@ static int64_t piece_size(const sdbs_shared_work *shared) {
     const sdbs_row_cost *cost = shared->cost;
     double nanoseconds = atomic_load_explicit(&cost->nanoseconds, memory_order_relaxed);
     int64_t size = (int64_t)(piece_nanoseconds(shared) / (nanoseconds + 1));
-    if (!cost->fixed)
+    if (!cost->fixed && !shared->pays_per_call)
         size = sdbs_cautious_size(size, atomic_load_explicit(&cost->rows, memory_order_relaxed));
     return sdbs_max(1, size);
 }

@@ -19,6 +19,7 @@ typedef struct sdbs_shared_work {
     sdbs_row_cost *cost;
     int width; /* the most threads that can usefully work on it */
     bool calls_host;
+    bool pays_per_call;
 } sdbs_shared_work;
 
 /* The cost to share a stage's rows by, or NULL if this thread should not share them. */
