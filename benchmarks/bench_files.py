@@ -50,7 +50,7 @@ class Setting(NamedTuple):
             return done if isinstance(done, Timed) else Timed(done, time.perf_counter() - start)
 
         entries = {name: functools.partial(timed, each) for name, each in contenders.items()}
-        rounds = 1 if self.cold and self.scale > 1 else 3
+        rounds = 1 if self.scale > 1 else 3
         race(title + ", from a cold page cache" * self.cold, entries, unit=unit, rounds=rounds)
 
     def made(self, name: str, make: Callable[[Path], object]) -> Path:
@@ -185,7 +185,8 @@ def race_json(setting: Setting) -> None:
         contenders["datasets, converted"] = lambda: count(
             batch["id"] for batch in table.iter(BATCH)
         )
-    contenders |= converted(setting, "json", lambda: sdbs.read_jsonl(paths))
+    # These get one file, since converting them all would take minutes.
+    contenders |= converted(setting, "json", lambda: sdbs.read_jsonl(paths[0]))
     setting.race(f"{LINES * setting.scale:,} shuffled JSON lines of {LINE_BYTES} B", contenders)
 
 

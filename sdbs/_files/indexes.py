@@ -89,7 +89,9 @@ class Indexes:
             # What another process is at is left for the end, by when it is usually done.
             for step in (lambda file: make(file, False), lambda file: make(file, True)):
                 left = [file for file in files if file not in made]
-                threads.each(step, left, threads=count, stop=progress.stop, tick=progress.show)
+                list(
+                    threads.each(step, left, threads=count, stop=progress.stop, tick=progress.show)
+                )
         finally:
             progress.show(last=True)
         return made

@@ -21,7 +21,9 @@ from sdbs._storage import File, local
 # Orders of shuffle(chunks=) rest on this: it must never change.
 CHUNK_BYTES = 16 * 2**20
 
-_SMALLEST_PART = 32 * 2**20  # of a file of lines that several threads scan
+# Several threads scan a file of lines in parts. A small part's memory is used again for the next.
+_SMALLEST_PART = 4 * 2**20
+_MOST_PARTS_PER_CPU = 64
 _SMALLEST_REQUEST = 64 * 2**10
 _LARGEST_REQUEST = 16 * 2**20
 _WORTH_A_REQUEST = 4 * 2**20  # to skip less, it is quicker to read on
@@ -156,7 +158,7 @@ def _scan_by_ranges(file: File, format: Format, progress: Progress) -> _core.Sca
 def _line_starts(descriptor: int, size: int, parts: int) -> Iterator[int]:
     for part in range(1, parts):
         near = size * part // parts
-        if (found := os.pread(descriptor, min(2**20, size // parts), near).find(b"\n")) >= 0:
+        if (found := os.pread(descriptor, min(2**16, size // parts), near).find(b"\n")) >= 0:
             yield near + found + 1
 
 
@@ -171,14 +173,17 @@ def _scan_in_place(file: File, format: Format, progress: Progress, cpus: int) ->
     with open(file.path, "rb", buffering=0) as opened:
         descriptor = opened.fileno()
         try:
-            parts = min(cpus, file.size // _SMALLEST_PART) if format.kind <= Kind.JSON_LINES else 1
+            in_parts = cpus > 1 and format.kind <= Kind.JSON_LINES
+            parts = min(_MOST_PARTS_PER_CPU * cpus, file.size // _SMALLEST_PART) if in_parts else 1
             start = _start(format, os.pread(descriptor, 3, 0))
             cuts = [start, *_line_starts(descriptor, file.size, parts), file.size]
             if len(cuts) == 2:
                 return scan_part((start, file.size))
-            first, *later = threads.each(scan_part, list(itertools.pairwise(cuts)), threads=parts)
-            for scanner in later:
-                first.join(scanner)
+            bounds = list(itertools.pairwise(cuts))
+            with closing(threads.each(scan_part, bounds, threads=cpus)) as scanners:
+                first = next(scanners)
+                for scanner in scanners:
+                    first.join(scanner)
             return first
         except OSError as error:
             raise OSError(error.errno, error.strerror, file.path) from None

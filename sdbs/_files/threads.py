@@ -1,7 +1,8 @@
 """Runs a function over many files at once."""
 
+import collections
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import TypeVar
 
@@ -18,18 +19,18 @@ def each(
     threads: int,
     stop: threading.Event | None = None,
     tick: Callable[[], None] = lambda: None,
-) -> list[_Result]:
-    """The results in order, or the first item's failure. `tick` is called while waiting.
+) -> Generator[_Result, None, None]:
+    """Yields the results in order, or raises the first failure. Calls `tick` while it waits.
 
     After a failure or Ctrl-C no more calls start, and `stop` is set for those under way.
     """
     pool = ThreadPoolExecutor(max(1, threads), "sdbs-files")
-    results = []
     try:
-        for future in [pool.submit(function, item) for item in items]:
-            while not wait([future], _TICK_SECONDS).done:
+        futures = collections.deque(pool.submit(function, item) for item in items)
+        while futures:
+            while not wait([futures[0]], _TICK_SECONDS).done:
                 tick()
-            results.append(future.result())
+            yield futures.popleft().result()
             tick()
     except BaseException:
         if stop:
@@ -37,4 +38,3 @@ def each(
         pool.shutdown(wait=False, cancel_futures=True)
         raise
     pool.shutdown()
-    return results

@@ -174,6 +174,19 @@ def test_a_process_that_is_stuck_holds_nobody_up(tmp_path, folder, monkeypatch):
     assert stored.read_bytes() == image
 
 
+def test_what_a_killed_builder_left_is_no_part_of_the_index(tmp_path, folder):
+    part, image, stored = claimed(path := lines(tmp_path), folder)
+    with part:
+        part.write(b"x" * 2 * len(image))
+    assert len(sdbs.from_lines(path)) == 3
+    assert stored.read_bytes() == image
+
+
+def test_a_file_of_very_many_lines(tmp_path):
+    ds = sdbs.from_lines(save(tmp_path / "a", b"first\n" + b"\n" * 600_000 + b"last"))
+    assert (len(ds), ds[0], ds[200_000], ds[-1]) == (600_002, "first", "", "last")
+
+
 def test_without_locks_each_process_does_its_own(tmp_path, folder, monkeypatch):
     def refuse(*_):
         raise OSError(38, "Function not implemented")

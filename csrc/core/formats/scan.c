@@ -17,8 +17,9 @@
 
 #define SMALLEST_WINDOW INT64_C(4096)
 #define LARGEST_WINDOW (INT64_C(128) << 10)
-#define GROUP 64 /* bytes that are searched for line ends at once */
-#define MANY_RECORDS (INT64_C(1) << 17)
+#define GROUP 64    /* bytes that are searched for line ends at once */
+#define STRIDE 1024 /* bytes for whose lines room is made at once */
+#define MANY_RECORDS (INT64_C(1) << 19)
 #define ROOM_FOR_MANY (INT64_C(1) << 23)
 
 void sdbs_scan_init(sdbs_scan *scan, sdbs_record_kind kind, int64_t start) {
@@ -117,8 +118,8 @@ static bool was_blank(sdbs_scan *scan, const uint8_t *block, int64_t end) {
     return blank;
 }
 
-/* A bit for each LF or CR among at most GROUP bytes. */
-static inline uint64_t line_ends(const uint8_t *data, int64_t size) {
+/* A bit for each LF among at most GROUP bytes, and for each `other`, which is CR or LF again. */
+static inline uint64_t line_ends(const uint8_t *data, int64_t size, uint8_t other) {
     uint64_t ends = 0;
 #ifdef __SSE2__
     if (size >= GROUP) {
@@ -132,7 +133,7 @@ static inline uint64_t line_ends(const uint8_t *data, int64_t size) {
             return 0;
         for (size_t i = 0; i < GROUP / 16; i++) {
             __m128i found = _mm_or_si128(_mm_cmpeq_epi8(parts[i], _mm_set1_epi8('\n')),
-                                         _mm_cmpeq_epi8(parts[i], _mm_set1_epi8('\r')));
+                                         _mm_cmpeq_epi8(parts[i], _mm_set1_epi8((char)other)));
             ends |= (uint64_t)_mm_movemask_epi8(found) << (16 * i);
         }
         return ends;
@@ -143,7 +144,7 @@ static inline uint64_t line_ends(const uint8_t *data, int64_t size) {
     for (int64_t i = 0; i < size; i++)
         least = data[i] < least ? data[i] : least;
     for (int64_t i = 0; least <= '\r' && i < size; i++)
-        ends |= (uint64_t)(data[i] == '\n' || data[i] == '\r') << i;
+        ends |= (uint64_t)(data[i] == '\n' || data[i] == other) << i;
     return ends;
 }
 
@@ -167,10 +168,34 @@ static inline void end_lines(sdbs_scan *scan, const uint8_t *block, int64_t grou
     summary->records = next - scan->draft.offsets;
 }
 
+/* The same for the usual block of text, which has no CR and follows none. */
+static sdbs_code end_plain_lines(sdbs_scan *scan, sdbs_bytes block, sdbs_error *error) {
+    int64_t size = (int64_t)block.size, position = scan->position, start = scan->line_start;
+    for (int64_t group = 0; group < size;) {
+        if (reserve(&scan->draft, STRIDE, error))
+            return error->code;
+        int64_t *next = scan->draft.offsets + scan->draft.summary.records;
+        for (int64_t stop = sdbs_min(size, group + STRIDE); group < stop; group += GROUP) {
+            uint64_t ends = line_ends(block.data + group, size - group, '\n');
+            for (; ends; ends &= ends - 1) {
+                *next++ = start;
+                start = position + group + __builtin_ctzll(ends) + 1;
+            }
+        }
+        scan->draft.summary.records = next - scan->draft.offsets;
+    }
+    scan->line_start = start;
+    scan->position += size;
+    return SDBS_OK;
+}
+
 static sdbs_code feed_lines(sdbs_scan *scan, sdbs_bytes block, sdbs_error *error) {
+    if (scan->draft.summary.kind == SDBS_LINES && !scan->after_cr &&
+        !memchr(block.data, '\r', block.size))
+        return end_plain_lines(scan, block, error);
     int64_t size = (int64_t)block.size;
     for (int64_t group = 0; group < size; group += GROUP) {
-        uint64_t ends = line_ends(block.data + group, size - group);
+        uint64_t ends = line_ends(block.data + group, size - group, '\r');
         if (!ends)
             continue;
         if (reserve(&scan->draft, GROUP, error))
