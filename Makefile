@@ -79,7 +79,7 @@ SOAK_SECONDS ?= 600
 SOAK_EXITS ?= 1000
 
 soak: $(call needs,test)
-	$(PY) tests/soak.py $(SOAK_SECONDS) $(SOAK_EXITS)
+	PYTHONPATH=$(CURDIR):$(CURDIR)/tests/helpers $(PY) tests/soak.py $(SOAK_SECONDS) $(SOAK_EXITS)
 
 # The tests on the oldest Python with every package at its declared floor, on the newest, and without
 # the GIL. Needs micromamba.

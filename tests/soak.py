@@ -1,4 +1,4 @@
-"""Everything at once, under abuse: `python tests/soak.py SECONDS EXITS`.
+"""Everything at once, under abuse: `make soak`, whose arguments here are SECONDS and EXITS.
 
 Each round starts three threads of work, while the main thread breaks, forks, kills workers and is
 interrupted. Every row is checked. A round that takes two minutes counts as a hang. A slow machine

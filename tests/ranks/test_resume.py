@@ -43,7 +43,7 @@ def test_from_every_step_of_three_epochs_in_a_new_process(graph):
             loader.load_state_dict(state)
             print([[epoch, b.tolist()] for epoch in range(loader.epoch, 3) for b in loader])
         """,
-        ROOT / "tests",
+        ROOT / "tests" / "helpers",
         graph,
         json.dumps(states),
     )
