@@ -1,9 +1,10 @@
 """`python -m benchmarks [SUITE ...]` runs the named suites, or all: each module with a `main`."""
 
 import argparse
-import importlib
 import os
 import platform
+import subprocess
+import sys
 from pathlib import Path
 
 HERE = Path(__file__).parent
@@ -17,6 +18,8 @@ if __name__ == "__main__":
         parser.error(f"no suite {', '.join(sorted(unknown))}: choose from {', '.join(SUITES)}")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     cpus = len(os.sched_getaffinity(0))
-    print(f"{cpus} CPUs, {platform.machine()}, Python {platform.python_version()}")
-    for suite in chosen:
-        importlib.import_module(f"benchmarks.bench_{suite}").main()
+    print(f"{cpus} CPUs, {platform.machine()}, Python {platform.python_version()}", flush=True)
+    # Each has a process of its own, so that one's peers and settings do not reach the next.
+    script = "from benchmarks.bench_{} import main; main()"
+    failed = [s for s in chosen if subprocess.call([sys.executable, "-c", script.format(s)])]
+    sys.exit(f"failed: {', '.join(failed)}" if failed else 0)

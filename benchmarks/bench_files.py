@@ -26,7 +26,7 @@ import numpy as np
 import sdbs
 from benchmarks.bench_readers import BATCH, count, rows_in
 from benchmarks.delayed_server import serving
-from benchmarks.harness import Contender, Timed, peer, race
+from benchmarks.harness import Contender, Timed, evict, peer, race
 
 SHARDS = 8
 LINE_BYTES = 570
@@ -63,12 +63,6 @@ class Setting(NamedTuple):
             os.sync()
             folder.with_suffix(".done").touch()
         return folder
-
-
-def evict(folder: Path) -> None:
-    for path in filter(Path.is_file, folder.rglob("*")):
-        with path.open("rb") as file:
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def line_files(setting: Setting) -> list[Path]:

@@ -3,11 +3,7 @@
 The remote files are behind a server on loopback, in a process of its own.
 """
 
-import contextlib
 import gzip
-import multiprocessing
-import os
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -18,20 +14,13 @@ import numpy as np
 
 import sdbs
 from benchmarks.bench_readers import BATCH, count, sample
-from benchmarks.harness import peer, race
-from sdbs import _storage
+from benchmarks.delayed_server import serving
+from benchmarks.harness import evict, peer, race
 
 COLUMNS = 40
 GROUP_ROWS = 100_000
 FILES = 8
 DELAY = 0.02
-
-
-def evict(path: Path) -> None:
-    """Drops a file from the page cache."""
-    with path.open("rb") as file:
-        os.fsync(file.fileno())
-        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def write_integers(pa: Any, pq: Any, path: Path, groups: int) -> None:
@@ -120,43 +109,21 @@ def race_slow_reads(fsspec: Any) -> None:
     race_interleave(f"{2 * FILES} files whose every read takes 20 ms", "slow://slow/*", rounds=2)
 
 
-def serve(files: dict[str, bytes], address: Any) -> None:
-    sys.path.append(str(Path(__file__).parent.parent / "tests"))
-    from web_server import WebServer
-
-    with WebServer() as server:
-        server.files = files
-        server.hook = lambda handler: time.sleep(DELAY)
-        address.send(server.url)
-        address.recv()
-
-
-@contextlib.contextmanager
-def served(files: dict[str, bytes]) -> Iterator[str]:
-    ours, theirs = multiprocessing.Pipe()
-    server = multiprocessing.get_context("spawn").Process(target=serve, args=(files, theirs))
-    server.start()
-    try:
-        yield ours.recv()
-    finally:
-        ours.send(None)
-        server.join()
-
-
-def race_remote_files(pa: Any, pq: Any) -> None:
-    rng, rows, output = np.random.default_rng(0), 60_000, pa.BufferOutputStream()
+def race_remote_files(pa: Any, pq: Any, folder: Path) -> None:
+    rng, rows, table = np.random.default_rng(0), 60_000, folder / "table"
     sizes = {"text": 600, "meta": 200, "url": 100}
     columns = {name: [rng.bytes(size) for _ in range(rows)] for name, size in sizes.items()}
-    pq.write_table(pa.table({**columns, "id": np.arange(rows)}), output)
-    table = output.getvalue().to_pybytes()
-    files = {f"/{n}": (b"x" * 511 + b"\n") * 256 for n in range(64)}
-    with served({**files, "/table": table}) as url:
+    pq.write_table(pa.table({**columns, "id": np.arange(rows)}), table)
+    for n in range(64):
+        (folder / str(n)).write_bytes((b"x" * 511 + b"\n") * 256)
+    with serving(folder) as server:
+        server.delay.value, url, size = DELAY, server.url, table.stat().st_size
         race_interleave("64 files behind a server that takes 20 ms", url + "/{0..63}", rounds=2)
-        print(f"\nA remote Parquet file of {len(table) / 1e6:.0f} MB, in one row group")
+        print(f"\nA remote Parquet file of {size / 1e6:.0f} MB, in one row group")
         for read in (sdbs.read_parquet, sdbs.from_parquet):
-            before = _storage.fetched()
+            server.sent.value = 0
             assert count(batch["id"] for batch in read(url + "/table").batch(BATCH)) == rows
-            ratio = (_storage.fetched() - before) / len(table)
+            ratio = server.sent.value / size
             print(f"  {read.__name__:<34}{ratio:>14.3f} bytes fetched for each stored")
 
 
@@ -168,7 +135,7 @@ def main() -> None:
             race_parquet(pa, pq, Path(folder), 12, cold=True)
             race_parquet(pa, pq, Path(folder), 120)
         race_local_files(Path(folder))
-    if fsspec := peer("fsspec"):
-        race_slow_reads(fsspec)
-        if pq and peer("aiohttp"):
-            race_remote_files(pa, pq)
+        if fsspec := peer("fsspec"):
+            race_slow_reads(fsspec)
+            if pq and peer("aiohttp"):
+                race_remote_files(pa, pq, Path(folder))

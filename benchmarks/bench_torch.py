@@ -117,15 +117,6 @@ def hugging_face() -> None:
     for name, kind in kinds.items():
         print(f"  {name}: {worker_megabytes(kind, table):.0f} MB private in a worker")
 
-    def rows(loader: Any) -> int:
-        return sum(len(batch["label"]) for batch in loader)
-
-    loaders = {
-        "from_sequence": sdbs.torch.Loader(sdbs.from_sequence(table).shuffle().batch(64)),
-        "PyTorch": torch.utils.data.DataLoader(table, 64, shuffle=True),
-    }
-    race("The same, without workers", {name: partial(rows, each) for name, each in loaders.items()})
-
 
 def main() -> None:
     if peer("torch"):

@@ -4,6 +4,7 @@ import gc
 import importlib
 import importlib.util
 import json
+import os
 import re
 import statistics
 import time
@@ -29,6 +30,14 @@ Contender = Callable[[], int | Timed]
 def peer(module: str) -> ModuleType | None:
     """The peer's module, or None if it is not installed."""
     return importlib.import_module(module) if importlib.util.find_spec(module) else None
+
+
+def evict(place: Path) -> None:
+    """Drops a file, or all the files in a folder, from the page cache."""
+    for path in filter(Path.is_file, [place, *place.rglob("*")]):
+        with path.open("rb") as file:
+            os.fsync(file.fileno())
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def result_file(title: str) -> Path:
