@@ -39,7 +39,9 @@ class Meter:
         if waited <= _NOTABLE_WAIT * seconds:
             return stats
         slowest = max(stages, key=lambda stage: stage.seconds)
-        advice = self._on_workers() if slowest.op == "distribute" else self._on_own_thread(slowest)
+        on_workers = self._workers and not self.gathers
+        is_sampler = slowest is stages[0]
+        advice = self._on_workers() if on_workers else self._on_own_thread(slowest, is_sampler)
         return dataclasses.replace(stats, bottleneck=slowest, advice=advice)
 
     def _stages(self) -> tuple[StageStats, ...]:
@@ -54,8 +56,8 @@ class Meter:
             stage("map", self._collate, self.collating),
         )
 
-    def _on_own_thread(self, stage: StageStats) -> str:
-        if stage.op == "from_generator":
+    def _on_own_thread(self, stage: StageStats, is_sampler: bool) -> str:
+        if is_sampler:
             remedy = "make the sampler cheaper, since it runs in this process even with workers"
         elif self.gathers:
             remedy = "with one of PyTorch's samplers, or a list of indices, threads gather ahead"
