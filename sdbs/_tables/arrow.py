@@ -153,12 +153,22 @@ def _arrays(array: Any, gaps: Gaps) -> list[Any]:
     items, starts, ends, item_gaps = _items(array, gaps)
     inner = _dense(items, item_gaps) if _is_dense(items.type) else _arrays(items, item_gaps)
     spans = zip(starts.tolist(), ends.tolist(), strict=True)
-    return [None if end < 0 else _stacked(inner[start:end]) for start, end in spans]
+    empty = _no_rows(items, item_gaps)
+    return [None if end < 0 else _stacked(inner[start:end], empty) for start, end in spans]
 
 
-def _stacked(parts: Any) -> Any:
-    if isinstance(parts, np.ndarray) or not parts:
+def _no_rows(array: Any, gaps: Gaps) -> NDArray[Any]:
+    """An empty array with the dtype and the rank of rows that have a shape."""
+    if _is_dense(array.type):
+        return _dense(array[:0], gaps)
+    return _no_rows(array.flatten(), gaps)[None][:0]
+
+
+def _stacked(parts: Any, empty: NDArray[Any]) -> Any:
+    if isinstance(parts, np.ndarray):
         return parts
+    if not parts:
+        return empty
     arrays = all(isinstance(part, np.ndarray) for part in parts)
     alike = arrays and all(a.shape == b.shape for a, b in itertools.pairwise(parts))
     return np.stack(parts) if alike else parts

@@ -54,9 +54,11 @@ class PythonValues:
     def column(self, name: str, array: Any) -> list[Any]:
         if name not in self._finer:
             try:
+                if str(array.type) == "time64[ns]":
+                    array.cast("time64[us]")  # with pandas, pyarrow would cut them short
                 return array.to_pylist()  # type: ignore[no-any-return]
             except ValueError as error:
-                if "anosecond" not in str(error):
+                if "anosecond" not in str(error) and "lose data" not in str(error):
                     raise
                 self._finer.add(name)
         counts = array.cast(_with_integers(array.type)).to_pylist()

@@ -163,9 +163,21 @@ def test_lists_of_any_length_are_padded_in_their_dtype(source):
 
 
 def test_lists_of_lists_without_a_shape_stay_lists(source):
-    dataset = source(pa.array([[[1], [2, 3]], [[4], None], []]))
-    rows = [ragged("i8", [1], [2, 3]), ragged("i8", [4], None), []]
-    assert_same(dataset.batch(3)[0]["c"], rows)
+    dataset = source(pa.array([[[1], [2, 3]], [[4], None]]))
+    rows = [ragged("i8", [1], [2, 3]), ragged("i8", [4], None)]
+    assert_same(dataset.batch(2)[0]["c"], rows)
+
+
+def test_an_empty_list_of_boxes_is_padded_and_cached_beside_the_others(source):
+    boxes = source(pa.array([[[1, 2], [3, 4]], [], [[5, 6]]], pa.list_(pa.list_(pa.int16()))))
+    padded = np.array([[[1, 2], [3, 4]], [[0, 0], [0, 0]], [[5, 6], [0, 0]]], np.int16)
+    for each in (boxes, boxes.cache(key=0)):
+        assert_same(each.batch(3, pad=0)[0]["c"], padded)
+
+
+def test_a_time_of_day_keeps_its_nanoseconds(source):
+    dataset = source(pa.array([1001, None], pa.time64("ns")))
+    assert [row["c"] for row in dataset] == [np.timedelta64(1001, "ns"), None]
 
 
 # Each holds BIG in its fourth row and a null in its fifth, at some depth.
