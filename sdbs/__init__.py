@@ -16,6 +16,7 @@ from sdbs._errors import (
     ClosedError,
     CorruptDataError,
     Error,
+    FileChangedError,
     QueueFullError,
     ServiceError,
     ShardError,
@@ -55,7 +56,7 @@ else:
         raise AttributeError(f"module 'sdbs' has no attribute {name!r}")
 
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "AbortedError",
@@ -67,6 +68,7 @@ __all__ = [
     "Dataset",
     "Error",
     "ErrorStats",
+    "FileChangedError",
     "Histogram",
     "Loader",
     "LoaderStats",

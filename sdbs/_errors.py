@@ -31,6 +31,14 @@ class CorruptDataError(Error):
     """A file or a cache is damaged."""
 
 
+class FileChangedError(CorruptDataError):
+    """A file was changed while a dataset was using it."""
+
+
+class OptionNeededError(ValueError):
+    """Sound data cannot be read with the arguments that were given, so it is no bad element."""
+
+
 class AbortedError(Error):
     """A step of a rendezvous was aborted."""
 

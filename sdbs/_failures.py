@@ -7,15 +7,30 @@ from array import array
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from sdbs._errors import AbortedError, CacheFullError, ClosedError, ServiceError
+from sdbs._errors import (
+    AbortedError,
+    CacheFullError,
+    ClosedError,
+    FileChangedError,
+    OptionNeededError,
+    ServiceError,
+)
 
 GRACE = 10  # failures that are ignored whatever their share is
 _MOST_WARNED = 5
 _MOST_LISTED = 20
 _LONGEST_MESSAGE = 500
 
-# These say that the machine or the cluster is in trouble, and nothing about one element.
-_NOT_OF_DATA = MemoryError, ImportError, ServiceError, AbortedError, ClosedError, CacheFullError
+# These say that the machine, the cluster or a file is in trouble, and nothing about one element.
+_NOT_OF_DATA = (
+    MemoryError,
+    ImportError,
+    ServiceError,
+    AbortedError,
+    ClosedError,
+    CacheFullError,
+    FileChangedError,
+)
 # Libraries also raise these without an errno.
 _OF_STORAGE = ConnectionError, TimeoutError, FileNotFoundError, PermissionError
 
@@ -78,7 +93,7 @@ class Judge:
         self._first: list[Failure] = []
 
     def __call__(self, error: BaseException, made: int, tried: int) -> BaseException | None:
-        if not isinstance(error, self._errors):
+        if not isinstance(error, self._errors) or isinstance(error, OptionNeededError):
             return error
         needed = _class_to_name(error)
         if needed and not any(isinstance(error, k) and issubclass(k, needed) for k in self._errors):

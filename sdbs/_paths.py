@@ -45,6 +45,15 @@ def text(path: Any) -> str:
     return str(os.fsdecode(path))
 
 
+def absolute(path: str) -> str:
+    """A name for the same file after a change of folder. A URL is one already."""
+    if is_url(path):
+        return path
+    path = path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
+    # After a symbolic link, ".." is not the folder that the text suggests.
+    return os.path.realpath(path) if "/../" in path else os.path.normpath(path)
+
+
 def _spellings(pattern: str, *, ends_only: bool = False) -> Iterator[str]:
     """Expands `{08..10}` and `{a,b}` lazily, so that a vast range fails at its first gap."""
     braces = _BRACES.search(pattern)

@@ -186,7 +186,7 @@ static PyObject *exception_type(sdbs_code code) {
         [SDBS_CLOSED] = "ClosedError",       [SDBS_QUEUE_FULL] = "QueueFullError",
         [SDBS_UNSHARDABLE] = "ShardError",   [SDBS_CACHE_FULL] = "CacheFullError",
         [SDBS_CORRUPT] = "CorruptDataError", [SDBS_ABORTED] = "AbortedError",
-        [SDBS_SERVICE] = "ServiceError",
+        [SDBS_SERVICE] = "ServiceError",     [SDBS_FILE_CHANGED] = "FileChangedError",
     };
     static PyObject *types[SDBS_HOST];
     switch (code) {

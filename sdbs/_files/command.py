@@ -7,12 +7,11 @@ from typing import Any
 
 from sdbs import _arguments, _paths
 from sdbs._display import counted
-from sdbs._files import records
 from sdbs._files.indexes import Indexes
-from sdbs._files.scanning import Format, Kind
+from sdbs._files.scanning import Format, Kind, check_is_regular
 from sdbs._files.sources import OPS, encoding_name
 from sdbs._readers import storage
-from sdbs._storage import Options, urls
+from sdbs._storage import Options, identify, urls
 
 _FORMATS = {op.removeprefix("from_"): kind for kind, op in OPS.items()}
 _BY_SUFFIX = {
@@ -48,7 +47,10 @@ def _run(arguments: argparse.Namespace) -> int:
     for kind, paths in by_kind.items():
         format = Format(kind, compression, encoding if kind == Kind.LINES else "utf-8-sig")
         store = Indexes(format, folder)
-        indexes = store.of(records.identify(paths, options, OPS[kind]), check=True)
+        files = identify(list(map(_paths.absolute, paths)), options)
+        for file in files:
+            check_is_regular(file, OPS[kind])
+        indexes = store.of(files, check=True)
         if store.unwritable:
             raise OSError(
                 f"indexes cannot be stored in {store.folder}: {store.unwritable.strerror}"

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 from sdbs._display import size
 from sdbs._machine import usable_cpus
+from sdbs._storage import File
 
 _REMOTE_FETCHES = 16
 
@@ -15,6 +16,7 @@ _REMOTE_FETCHES = 16
 class Opened(Protocol):
     """Files whose indexes or footers have been read."""
 
+    files: list[File]
     rows: list[int]  # of each
 
     def start(self, memory: int) -> Any:
@@ -26,7 +28,7 @@ class Opener(Protocol):
 
     kind: str  # of the core's operation
 
-    def open(self, paths: tuple[str, ...]) -> Opened: ...
+    def open(self, files: list[File]) -> Opened: ...
 
 
 def default_memory() -> int:

@@ -6,35 +6,19 @@ import os
 import tempfile
 import threading
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
-from sdbs import _core, _paths, _storage
+from sdbs import _core, _storage
 from sdbs._errors import CorruptDataError
 from sdbs._files import pools, scanning
 from sdbs._files.indexes import Indexes
 from sdbs._files.scanning import Format, Kind
 from sdbs._readers import framed, storage, tar
-from sdbs._storage import File, Options
+from sdbs._storage import File
 
 # As sdbs_access in csrc/core/files/records.h.
 _IN_PLACE, _BY_RANGE, _WHOLE_FILE = range(3)
-
-
-def identify(paths: Sequence[str], options: Options, op: str) -> list[File]:
-    """By absolute paths, which name the same files after a change of folder."""
-    here = os.getcwd() if not all(path.startswith("/") for path in paths) else ""
-    absolute = [path if _paths.is_url(path) else _absolute(here, path) for path in paths]
-    files = _storage.identify(absolute, options)
-    for file in files:
-        scanning.check_is_regular(file, op)
-    return files
-
-
-def _absolute(here: str, path: str) -> str:
-    # After a symbolic link, ".." is not the folder that the text suggests.
-    path = os.path.join(here, path)
-    return os.path.realpath(path) if "/../" in path else os.path.normpath(path)
 
 
 class RecordOpener:
@@ -45,17 +29,16 @@ class RecordOpener:
         op: str,
         format: Format,
         suffixes: tuple[str, ...] | None,
-        options: Options,
         folder: str | None,
     ) -> None:
         self._op = op
         self._format = format
         self._suffixes = suffixes
-        self._options = options
         self._folder = folder
 
-    def open(self, paths: tuple[str, ...]) -> pools.Opened:
-        files = identify(paths, self._options, self._op)
+    def open(self, files: list[File]) -> pools.Opened:
+        for file in files:
+            scanning.check_is_regular(file, self._op)
         store = Indexes(self._format, self._folder)
         return RecordHost(self._op, self._format, self._suffixes, files, store)
 
@@ -66,10 +49,19 @@ def _as_in_indexes(suffixes: tuple[str, ...]) -> tuple[bytes, ...]:
     return tuple({each.encode(errors="surrogateescape").lower() for each in spellings})
 
 
-def _warn_of_lost_links(files: list[File], indexes: list[_core.Index]) -> None:
+def _warn_of_odd_members(files: list[File], indexes: list[_core.Index]) -> None:
     for file, index in zip(files, indexes, strict=True):
+        returned_keys, lost_links = divmod(index.omitted, 2**32)
+        if lost_links:
+            warnings.warn(f"{file.name} has links ({lost_links:,}) {tar.LOST}", stacklevel=1)
+        if returned_keys:
+            warnings.warn(
+                f"{file.name} has keys ({returned_keys:,}) that come back with a suffix that they "
+                "had before, and each begins another sample. If `tar -r` or `tar -u` added newer "
+                "copies, unpack the archive and pack it again",
+                stacklevel=1,
+            )
         if index.omitted:
-            warnings.warn(f"{file.name} has links ({index.omitted:,}) {tar.LOST}", stacklevel=1)
             return
 
 
@@ -87,7 +79,7 @@ class RecordHost:
         self._op = op
         self._format = format
         self._suffixes = None if suffixes is None else _as_in_indexes(suffixes)
-        self._files = files
+        self.files = files
         self._store = store
         self._indexes = store.of(files)
         self._remade: list[_core.Index] = []  # the core points into these too
@@ -98,14 +90,14 @@ class RecordHost:
         self.rows = [index.records for index in self._indexes]
         store.warn_if_unwritable()
         if format.kind == Kind.TAR_SAMPLES:
-            _warn_of_lost_links(files, self._indexes)
+            _warn_of_odd_members(files, self._indexes)
 
     def start(self, memory: int) -> Any:
         self._memory = memory
         format = self._format
         is_utf8 = format.is_transcoded or format.encoding in ("utf-8", "utf-8-sig")
-        files = tuple(map(self._describe, self._files, self._indexes))
-        threads = pools.fetch_threads(any(file.remote for file in self._files))
+        files = tuple(map(self._describe, self.files, self._indexes))
+        threads = pools.fetch_threads(any(file.remote for file in self.files))
         return _core.open_records(
             self, format.kind, is_utf8, files, self._suffixes, memory, threads
         )
@@ -117,7 +109,7 @@ class RecordHost:
         return name, _WHOLE_FILE if whole else _IN_PLACE, name, file.size, int(file.version), index
 
     def fetch(self, number: int, ranges: list[tuple[int, int]]) -> tuple[memoryview, ...]:
-        file = self._files[number]
+        file = self.files[number]
         if self._format.is_one_chunk(file):
             return (self._unpack(file, ranges[0][1]),)
         if len(ranges) == 1:
@@ -148,7 +140,7 @@ class RecordHost:
 
     def reindex(self, number: int) -> _core.Index:
         with self._lock:
-            (index,) = self._store.of([self._files[number]], check=True)
+            (index,) = self._store.of([self.files[number]], check=True)
             index.check()  # from now on it needs its stored file no more
             self._remade.append(index)
         return index

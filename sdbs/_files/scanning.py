@@ -12,7 +12,7 @@ from contextlib import closing
 from typing import NamedTuple
 
 from sdbs import _arguments, _core, _storage
-from sdbs._errors import CorruptDataError
+from sdbs._errors import CorruptDataError, FileChangedError
 from sdbs._files import threads
 from sdbs._files.progress import Progress
 from sdbs._readers import framed, storage
@@ -99,7 +99,7 @@ def scan(file: File, format: Format, identity: bytes, progress: Progress, cpus: 
             scanner = _scan_in_place(file, format, progress, cpus)
         head, body = scanner.finish(identity, _arguments.MAX_LENGTH if one_chunk else CHUNK_BYTES)
         return Image(head, body.data)
-    except _storage.FileChangedError:
+    except FileChangedError:
         raise
     except CorruptDataError as error:
         raise CorruptDataError(f"{file.name}, {error}") from error.__cause__
@@ -124,7 +124,7 @@ def _scan_content(file: File, format: Format, progress: Progress) -> _core.Scann
     while True:
         try:
             block = next(blocks, None)
-        except _storage.FileChangedError:
+        except FileChangedError:
             raise
         except (CorruptDataError, UnicodeError) as error:
             advice = ": pass its encoding=" * isinstance(error, UnicodeError)

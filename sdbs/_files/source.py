@@ -8,9 +8,9 @@ from sdbs._files.pools import Opener
 from sdbs._files.tables import Chunk, Loaded, TableFile, TableFormat, TableOpener
 from sdbs._graph import disordered_by
 from sdbs._ops.file_source import FileSource
+from sdbs._ops.from_files import FromFiles
 from sdbs._ops.stage import Varies
-from sdbs._paths import Patterns
-from sdbs._sources import from_files
+from sdbs._paths import Patterns, absolute, expand
 from sdbs._storage import Options
 
 __all__ = ["Chunk", "Loaded", "TableFile", "TableFormat", "file_source", "table_source"]
@@ -27,7 +27,8 @@ def file_source(
     """`options` holds all that decides the rows, besides the files."""
     limit = None if memory is None else _arguments.byte_count("memory", memory)
     if not isinstance(files, Dataset):
-        files = from_files(files, storage_options=storage_options)
+        paths = tuple(map(absolute, expand(files, storage_options)))
+        files = Dataset((FromFiles(paths, storage_options),))
     graph = files._graph
     varying = (stage for stage in graph if stage.varies_by_epoch is not Varies.NOTHING)
     if stage := next(varying, None) or disordered_by(graph):
@@ -49,5 +50,5 @@ def table_source(
     storage_options: Options,
     **options: Any,
 ) -> Dataset:
-    """`open(paths)` is called once in each process, when the files are first needed."""
+    """`open(files)` is called once in each process, when the files are first needed."""
     return file_source(op, files, TableOpener(op, open), memory, storage_options, options)

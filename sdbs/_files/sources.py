@@ -34,7 +34,7 @@ def _source(
     format = Format(kind, storage.check_compression(compression), more.get("encoding", "utf-8-sig"))
     options = options_for(files, storage_options)
     folder = None if index is None else _arguments.folder("index", index)
-    opener = RecordOpener(OPS[kind], format, more.get("suffixes"), options, folder)
+    opener = RecordOpener(OPS[kind], format, more.get("suffixes"), folder)
     more["compression"] = format.compression
     return file_source(OPS[kind], files, opener, memory, options, more)
 

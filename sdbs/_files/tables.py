@@ -6,9 +6,10 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from sdbs import _core, _paths
+from sdbs import _core
 from sdbs._files import pools
 from sdbs._ragged import Ragged
+from sdbs._storage import File
 
 
 class Chunk(NamedTuple):
@@ -31,7 +32,7 @@ class TableFile(Protocol):
         """Called on many threads at once, also ahead of need."""
 
 
-TableFormat: TypeAlias = Callable[[Sequence[str]], Sequence[TableFile]]
+TableFormat: TypeAlias = Callable[[Sequence[File]], Sequence[TableFile]]
 
 
 class TableOpener:
@@ -41,18 +42,19 @@ class TableOpener:
         self._op = op
         self._format = format
 
-    def open(self, paths: tuple[str, ...]) -> pools.Opened:
-        return TableHost(self._op, self._format(paths), any(map(_paths.is_url, paths)))
+    def open(self, files: list[File]) -> pools.Opened:
+        return TableHost(self._op, files, self._format(files))
 
 
 class TableHost:
     """See sdbs_tables_host in csrc/core/files/tables.h."""
 
-    def __init__(self, op: str, files: Sequence[TableFile], any_remote: bool) -> None:
-        self.rows = [sum(chunk.rows for chunk in file.chunks) for file in files]
+    def __init__(self, op: str, files: list[File], tables: Sequence[TableFile]) -> None:
+        self.files = files
+        self.rows = [sum(chunk.rows for chunk in table.chunks) for table in tables]
         self._op = op
-        self._places = [(f, at) for f in files for at, chunk in enumerate(f.chunks) if chunk.rows]
-        self._threads = pools.fetch_threads(any_remote)
+        self._places = [(t, at) for t in tables for at, chunk in enumerate(t.chunks) if chunk.rows]
+        self._threads = pools.fetch_threads(any(file.remote for file in files))
         self._memory = 0
 
     def start(self, memory: int) -> Any:

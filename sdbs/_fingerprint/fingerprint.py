@@ -3,6 +3,7 @@
 import collections
 import os
 import sys
+import time
 from array import array
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -74,6 +75,7 @@ def _read(stage: Stage, context: Context) -> Reading:
         each_file.append(xxhash.xxh32_intdigest(ascii(facts).encode()))
 
     files = contents.files_digest(stage.files(context), stage.storage_options, note)
+    stage.check_open_files(time.monotonic())  # or old rows would be stored under new files' name
     trace = _trace(stage)
     if (collection := stage.watched_collection()) is not None:
         trace.settings.note_source(stage.name, collection)

@@ -19,6 +19,7 @@ import pathlib
 import pickle
 import sys
 import threading
+import time
 import types
 import weakref
 from collections.abc import Callable, Iterator, Mapping
@@ -185,6 +186,7 @@ class Trace:
             yield stage.name, (stage.op, stage.identity())
             if not self._brief:
                 yield "files", contents.files_digest(stage.files(context), stage.storage_options)
+                stage.check_open_files(time.monotonic())
 
     def _container(self, container: Any) -> Parts:
         yield "", type(container).__name__

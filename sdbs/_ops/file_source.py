@@ -1,12 +1,13 @@
 """`sdbs.from_tar` and the other indexed sources of files. The formats are in sdbs/_files/."""
 
 import threading
+import time
 from collections.abc import Iterable
 from typing import Any
 
 import xxhash
 
-from sdbs import _core, _paths
+from sdbs import _core, _paths, _storage
 from sdbs._files.pools import Opened, Opener, default_memory
 from sdbs._graph import Context, Graph, bind, contexts, subgraph
 from sdbs._ops.from_files import FromFiles
@@ -24,6 +25,7 @@ class _Lists:
         self.lock = threading.Lock()
         self.opened: dict[tuple[str, ...], Opened] = {}
         self.pools: dict[Opened, Any] = {}
+        self.checked_at = 0.0  # when all that are open were last known to be unchanged
 
 
 def _paths_of(listing: Graph) -> tuple[str, ...]:
@@ -78,7 +80,10 @@ class FileSource(Stage):
         paths, lists = _paths_of(listing), self._lists.get()
         with lists.lock:
             if not (opened := lists.opened.get(paths)):
-                opened = self._opener.open(paths)
+                if not lists.opened:
+                    lists.checked_at = time.monotonic()
+                absolute = list(map(_paths.absolute, paths))
+                opened = self._opener.open(_storage.identify(absolute, self.storage_options))
                 if len(lists.opened) == _MOST_LISTS:
                     lists.pools.pop(lists.opened.pop(next(iter(lists.opened))), None)
                 lists.opened[paths] = opened
@@ -108,6 +113,13 @@ class FileSource(Stage):
     def files(self, context: Context) -> Iterable[str]:
         listing = context.inputs()
         return () if all(stage.only_chooses for stage in listing) else _paths_of(listing)
+
+    def check_open_files(self, since: float) -> None:
+        lists, now = self._lists.get(), time.monotonic()
+        if lists.checked_at <= since:
+            for opened in list(lists.opened.values()):
+                _storage.check_unchanged(opened.files, self.storage_options)
+            lists.checked_at = now
 
     def identity(self) -> dict[str, Any]:
         return dict(self.options)

@@ -126,6 +126,12 @@ class Stage(abc.ABC):
     def files(self, context: "Context") -> Iterable[str]:
         """The paths and URLs that it reads or yields. A change to one makes a new cache."""
 
+    def check_open_files(self, since: float) -> None:  # noqa: B027
+        """Raises if it holds on to what it read from a file that has changed.
+
+        It need not look again if it has looked after `since`, a time of `time.monotonic`.
+        """
+
     @abc.abstractmethod
     def identity(self) -> dict[str, Any]:
         """All that decides its elements, besides `op`, its inputs and its files.

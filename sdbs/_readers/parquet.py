@@ -44,6 +44,7 @@ def _rows_of(path: str, file: File | None, source: Any, columns: Sequence[str] |
         with parquet_file.reporting_damage(path, f"rows {first} to {first + group.num_rows - 1}"):
             if file and remote:
                 source.expect(_ranges_ahead(groups[index : index + 3], columns, file.size))
+            parquet_file.warn_of_far_dates(path, source, metadata, [index], columns)
             for batch in _batches(parquet, index, columns):
                 parquet_file.check_unchanged(file, source)
                 yield values.rows(batch)

@@ -5,6 +5,7 @@ import contextlib
 import os
 import reprlib
 import tempfile
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -125,13 +126,35 @@ def reader(source: Any, metadata: Any, *, buffer_size: int = 0) -> Any:
     )
 
 
+def _is_chosen(leaf: str, columns: Sequence[str] | None) -> bool:
+    return columns is None or leaf in columns or any(leaf.startswith(c + ".") for c in columns)
+
+
+def warn_of_far_dates(
+    path: str, source: Any, metadata: Any, groups: list[int], columns: Sequence[str] | None
+) -> None:
+    """pyarrow reads Spark's INT96 times as nanoseconds, which wrap around without a word."""
+    leaves = (leaf.path for leaf in metadata.schema if leaf.physical_type == "INT96")
+    if not (names := [leaf for leaf in leaves if _is_chosen(leaf, columns)]):
+        return
+    coarse = library().ParquetFile(source, metadata=metadata, coerce_int96_timestamp_unit="ms")
+    for name in names:
+        table = coarse.read_row_groups(groups, [name], False)
+        try:
+            table.cast(reader(source, metadata).read_row_groups([], [name]).schema)
+        except library("pyarrow").ArrowInvalid:
+            warnings.warn(
+                f"column {name!r} of {urls.unsigned(path)} has INT96 times outside the years 1678 "
+                "to 2261, which arrive as wrong dates: write it as TIMESTAMP_MICROS, or pass "
+                "columns= without it",
+                stacklevel=1,
+            )
+
+
 def chosen_chunks(group: Any, columns: Sequence[str] | None) -> list[Any]:
     """The column chunks of a row group that hold `columns`."""
-    chunks = list(map(group.column, range(group.num_columns)))
-    if columns is None:
-        return chunks
-    starts = tuple(name + "." for name in columns)
-    return [chunk for chunk in chunks if (chunk.path_in_schema + ".").startswith(starts)]
+    chunks = map(group.column, range(group.num_columns))
+    return [chunk for chunk in chunks if _is_chosen(chunk.path_in_schema, columns)]
 
 
 def stored_ranges(group: Any, columns: Sequence[str] | None, size: int) -> list[tuple[int, int]]:

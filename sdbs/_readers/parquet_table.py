@@ -5,12 +5,12 @@ import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from sdbs import _paths, _storage
+from sdbs import _paths
 from sdbs._dataset import Dataset
-from sdbs._errors import CorruptDataError
+from sdbs._errors import CorruptDataError, OptionNeededError
 from sdbs._files.source import Chunk, Loaded, table_source
 from sdbs._readers import options_for, parquet_file, storage
-from sdbs._storage import File, Options, requests
+from sdbs._storage import File, requests
 from sdbs._tables.missing import Gaps, check_fill
 
 _FOOTERS_KEPT = 256
@@ -47,21 +47,15 @@ def from_parquet(
         "compression": storage.check_compression(compression),
     }
     options = options_for(files, storage_options)
-    open = functools.partial(open_tables, options=options, **params)
+    open = functools.partial(open_tables, **params)
     return table_source(
         "from_parquet", files, open, memory=memory, storage_options=options, **params
     )
 
 
 def open_tables(
-    paths: Sequence[str],
-    *,
-    columns: Sequence[str] | None,
-    fill: Any,
-    compression: str | None,
-    options: Options,
+    files: Sequence[File], *, columns: Sequence[str] | None, fill: Any, compression: str | None
 ) -> list["_Table"]:
-    files = _storage.identify(paths, options)
     shared = _Shared(columns, fill, compression)
     open = functools.partial(_Table, shared)
     remote = any(file.remote for file in files)
@@ -111,7 +105,9 @@ class _Shared:
 def _holding_both(pa: Any, one: Any, other: Any) -> Any:
     if one == other:
         return one
-    plain = (kind.value_type if pa.types.is_dictionary(kind) else kind for kind in (one, other))
+    plain = [kind.value_type if pa.types.is_dictionary(kind) else kind for kind in (one, other)]
+    if any(map(pa.types.is_decimal, plain)) and any(map(pa.types.is_floating, plain)):
+        raise pa.ArrowTypeError("pyarrow would round the decimals")
     schemas = [pa.schema([("column", kind)]) for kind in plain]
     return pa.unify_schemas(schemas, promote_options="permissive").field(0).type
 
@@ -125,7 +121,7 @@ class _Table:
         self.schema: Any = None
         self.chunks: list[Chunk] = []
         with self._opened() as (_, footer):
-            if footer is not None:
+            if footer is not None and footer.num_columns:  # an empty data frame has none
                 with parquet_file.reporting_damage(file.path, "in its footer"):
                     self._describe(footer)
 
@@ -181,6 +177,7 @@ class _Table:
         # The source's own threads decode several chunks at once.
         table = parquet_file.reader(source, footer).read_row_groups(groups, columns, False)
         table.validate(full=True)
+        parquet_file.warn_of_far_dates(self.file.path, source, footer, groups, columns)
         return table
 
     def _in_common_types(self, table: Any) -> Any:
@@ -191,7 +188,7 @@ class _Table:
             try:
                 columns[name] = stored if stored.type == kind else stored.cast(kind)
             except pa.ArrowException as error:
-                raise ValueError(
+                raise OptionNeededError(
                     f"column {name!r} is {stored.type} in {self.file.name}, and does not fit the "
                     f"{kind} of other files ({error}): write them alike"
                 ) from None

@@ -6,7 +6,7 @@ from contextlib import closing
 from typing import Any
 
 from sdbs import _arguments, _storage
-from sdbs._errors import CorruptDataError
+from sdbs._errors import CorruptDataError, FileChangedError
 from sdbs._readers.compression import decompressed
 from sdbs._storage import DEFAULT, File, Options, urls
 
@@ -26,8 +26,8 @@ _BY_SUFFIX = {
 
 
 def damaged(path: str, place: str, problem: object) -> CorruptDataError:
-    if isinstance(problem, _storage.FileChangedError):
-        return _storage.FileChangedError(*problem.args)
+    if isinstance(problem, FileChangedError):
+        return FileChangedError(*problem.args)
     return CorruptDataError(f"{urls.unsigned(path)}, {place}: {problem}")
 
 

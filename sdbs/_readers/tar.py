@@ -106,7 +106,8 @@ def samples(
                     warnings.warn(
                         f"{_paths.unsigned(path)} comes back to the key {reader.returned_key!r} "
                         "after other members, so read_tar yields it as several samples: use "
-                        "sdbs.from_tar, which joins them, or pack with `tar --sort=name`",
+                        "sdbs.from_tar, which joins those of different suffixes, or pack with "
+                        "`tar --sort=name`",
                         stacklevel=1,
                     )
         except CorruptDataError as error:

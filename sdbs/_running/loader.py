@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import time
 import warnings
 import weakref
 from collections.abc import Iterator, Mapping
@@ -208,8 +209,11 @@ class Loader:
         if start and counting.across_ranks:
             resolved, start = resolve(self._graph, offset=start), 0
         graph = self._with_last_stages(resolved.graph)
+        began = time.monotonic()
         with self._building(), _nesting.binding_for(self._epoch):
             plan = bind(graph, running=True)
+        for stage in graph:
+            stage.check_open_files(began)
         elements = _core.Pass(
             plan,
             epoch=self._epoch,

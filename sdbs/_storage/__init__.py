@@ -7,18 +7,26 @@ retry.py     which failures are tried again, and how the others are reported
 requests.py  the threads that keep many requests in flight
 """
 
-from sdbs._storage.files import File, fetch, identify, look_up_file, read, read_many, stream
+from sdbs._storage.files import (
+    File,
+    check_unchanged,
+    fetch,
+    identify,
+    look_up_file,
+    read,
+    read_many,
+    stream,
+)
 from sdbs._storage.options import DEFAULT, Options
 from sdbs._storage.seekable import SeekableFile, open_file
-from sdbs._storage.store import FileChangedError
 from sdbs._storage.transfer import fetched
 
 __all__ = [
     "DEFAULT",
     "File",
-    "FileChangedError",
     "Options",
     "SeekableFile",
+    "check_unchanged",
     "fetch",
     "fetched",
     "identify",

@@ -10,7 +10,7 @@ from contextlib import closing
 from sdbs._storage import local, lookup, requests, retry, stores, urls
 from sdbs._storage.copies import CopyingStore
 from sdbs._storage.options import DEFAULT, Options
-from sdbs._storage.store import Facts
+from sdbs._storage.store import Facts, changed
 from sdbs._storage.transfer import Transfer
 
 
@@ -44,6 +44,15 @@ def identify(paths: Sequence[str], options: Options = DEFAULT) -> list[File]:
         _remote_file(path, found[path], options) if path in found else _local_file(path)
         for path in paths
     ]
+
+
+def check_unchanged(files: Sequence[File], options: Options = DEFAULT) -> None:
+    """Raises for the first of `files` that is no longer the version that `identify` found."""
+    for then, now in zip(files, identify([file.path for file in files], options), strict=True):
+        if now.size != then.size:
+            raise changed(then.path, f"it had {then.size:,} bytes and has {now.size:,}")
+        if now != then:
+            raise changed(then.path, "its time of modification or its ETag is another")
 
 
 def look_up_file(path: str, options: Options = DEFAULT) -> File | None:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any, Protocol
 
-from sdbs._errors import CorruptDataError
+from sdbs._errors import FileChangedError
 from sdbs._storage import urls
 
 # Stored caches are named by these, as the file system spells them.
@@ -20,10 +20,6 @@ _MARKS = {
 _RECHECK_SECONDS = 10.0
 _TRUST_PER_SECOND_SPENT = 20
 _MOST_REMEMBERED = 100_000
-
-
-class FileChangedError(CorruptDataError):
-    """A file is not the one that it was. The message names it."""
 
 
 def changed(path: str, how: str) -> FileChangedError:

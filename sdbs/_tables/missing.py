@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from sdbs._errors import OptionNeededError
+
 _EXACT_IN_FLOATS = 2**53
 
 
@@ -73,7 +75,7 @@ class Gaps:
             )
         cure = "pass fill=, as in fill=0" + (" or a dict by column" if self.name else "")
         if self.file is not None:
-            raise ValueError(
+            raise OptionNeededError(
                 f"{self.file}, row {self.row_of(int(missing.argmax())) + 1}: {self} has a missing "
                 f"value, which {values.dtype} cannot hold: {cure}"
             )
@@ -102,7 +104,7 @@ class Gaps:
         raise self._unfit(str(dtype))
 
     def _unfit(self, kind: str) -> ValueError:
-        return ValueError(
+        return OptionNeededError(
             f"{self} is {kind}, which cannot hold fill={self.fill!r}: give it a value of its own, "
             f"as in fill={{{self.name.partition('.')[0]!r}: ...}}"
         )

@@ -164,7 +164,7 @@ class Tables:
 
     def dataset(self, memory=None):
         return table_source(
-            "from_tables", __file__, lambda paths: [self], memory=memory, storage_options=DEFAULT
+            "from_tables", __file__, lambda files: [self], memory=memory, storage_options=DEFAULT
         )
 
 

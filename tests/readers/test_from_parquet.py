@@ -122,6 +122,7 @@ def test_a_file_that_changes_after_its_footer_was_read(write, new):
         dataset[39]
 
 
+@pytest.mark.filterwarnings("ignore:cache.. starts afresh")
 def test_a_cache_knows_the_files_and_the_fill(write, tmp_path):
     def cached(fill):
         rows = sdbs.from_parquet(tmp_path / "data", fill=fill).cache(tmp_path / "cache")
@@ -144,3 +145,37 @@ def test_a_remote_file_is_fetched_once_and_only_its_footer_for_a_length(web):
     assert sum(web.sent) < len(data) / 50
     assert sorted(ids(dataset.shuffle(chunks=4).batch(100))) == list(range(2000))
     assert 0.99 < sum(web.sent) / len(data) < 1.01
+
+
+def written(table, **options):
+    pq.write_table(table, output := io.BytesIO(), **options)
+    return output.getvalue()
+
+
+def test_a_missing_integer_does_not_cost_its_row_group_under_ignore_errors(write):
+    dataset = sdbs.from_parquet(write(parquet([{"n": 1}, {"n": None}])))
+    with pytest.raises(ValueError, match=r"row 2: .*pass fill="):
+        list(dataset.ignore_errors())
+
+
+def test_the_file_of_an_empty_data_frame_has_no_rows(write):
+    paths = [write(written(pa.table({})), "empty"), write(parquet(ROWS), "full")]
+    assert list(sdbs.from_parquet(paths)) == ROWS
+
+
+def test_decimals_are_not_rounded_to_fit_another_files_floats(write):
+    kinds = {"a": pa.decimal128(30, 0), "b": pa.float64()}
+    paths = [write(written(pa.table({"x": pa.array([1], k)})), name) for name, k in kinds.items()]
+    with pytest.raises(ValueError, match=r"column 'x' is .*write them alike"):
+        len(sdbs.from_parquet(paths))
+
+
+@pytest.mark.parametrize("source", [sdbs.from_parquet, sdbs.read_parquet])
+def test_int96_times_that_nanoseconds_cannot_hold_warn(source, write):
+    def dataset(day):
+        table = pa.table({"until": [[np.datetime64(day, "us").item()]]})
+        return source(write(written(table, use_deprecated_int96_timestamps=True), day))
+
+    assert np.datetime64(next(iter(dataset("2020-01-02")))["until"][0], "D").item().day == 2
+    with pytest.warns(UserWarning, match=r"'until.* INT96 times outside"):
+        list(dataset("9999-12-31"))

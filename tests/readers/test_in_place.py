@@ -189,7 +189,7 @@ def test_a_file_that_changes_under_a_dataset_raises(change, was_read, format, tm
     (tmp_path / "b" if change == "replace" else path).write_bytes(format.encode(new))
     if change == "replace":
         os.replace(tmp_path / "b", path)
-    assert before_damage(ds, "changed after it was indexed") == []
+    assert before_damage(ds, "changed while it was in use") == []
     assert list(format.source(path)) == list(map(format.element, new))
 
 
@@ -198,7 +198,7 @@ def test_a_file_that_shrinks_in_mid_pass_raises(tmp_path):
     rows = iter(sdbs.from_lines(path).batch(10).loader(threads=0))
     next(rows)
     os.truncate(path, 10)
-    before_damage(rows, "changed after it was indexed")
+    before_damage(rows, "changed while it was in use")
 
 
 def test_a_change_that_keeps_size_and_time_is_caught_where_records_move(format, tmp_path):

@@ -52,6 +52,7 @@ def test_indexes_of_format_1_still_open(kind, monkeypatch, scanned):
     format, url = INDEXED[kind], f"memory://shards/{kind}"
     content = format.encode(["one", "three"])
     monkeypatch.setattr("sdbs._storage.identify", lambda *_: [File(url, len(content), "v1")])
+    monkeypatch.setattr("sdbs._storage.check_unchanged", lambda *_: None)
     monkeypatch.setattr("sdbs._storage.read", lambda file, start, stop: content[start:stop])
     ds = format.source(sdbs.from_sequence([url]), index=FIXTURES)
     assert list(ds) == [format.element("one"), format.element("three")]

@@ -134,7 +134,9 @@ def test_the_source_joins_members_that_lie_apart(write):
 
 def test_a_key_that_is_used_twice_makes_two_samples(write):
     members = [*MEMBERS, ("a.z", "5"), ("a.X", "6"), ("b.z", "7"), ("a.y", "8")]
-    assert list(sdbs.from_tar(write(tar(members)))) == [
+    with pytest.warns(UserWarning, match=r"keys \(1\) that come back"):
+        samples = list(sdbs.from_tar(write(tar(members))))
+    assert samples == [
         SAMPLES[0],
         {**SAMPLES[1], "z": b"7"},
         {"__key__": "a", "z": b"5", "x": b"6", "y": b"8"},

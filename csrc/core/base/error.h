@@ -16,6 +16,7 @@ typedef enum sdbs_code {
     SDBS_UNSHARDABLE,
     SDBS_CACHE_FULL,
     SDBS_CORRUPT,
+    SDBS_FILE_CHANGED,
     SDBS_ABORTED,
     SDBS_SERVICE,
     SDBS_DEADLOCK,

@@ -67,9 +67,9 @@ static int take_idle(void) {
 }
 
 static sdbs_code changed(const sdbs_local_file *file, sdbs_error *error) {
-    return sdbs_fail(error, SDBS_CORRUPT,
-                     "%s changed after it was indexed: make the dataset again to read it as it is "
-                     "now",
+    return sdbs_fail(error, SDBS_FILE_CHANGED,
+                     "%s changed while it was in use: write new data under a new name, or make the "
+                     "dataset again",
                      file->path);
 }
 

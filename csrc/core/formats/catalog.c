@@ -241,6 +241,7 @@ typedef struct grouping {
     table names;   /* by key and suffix: the latest such member */
     int64_t run;   /* the first member of the run so far, or NONE */
     bool repeats;  /* the run has a suffix that the latest sample of its key has */
+    int64_t returned_keys;
 } grouping;
 
 static uint64_t key_hash(const part *named) {
@@ -258,6 +259,7 @@ static void end_run(grouping *groups) {
         return;
     int64_t *latest = latest_sample(groups, &named);
     if (*latest == NONE || groups->repeats) {
+        groups->returned_keys += *latest != NONE;
         *latest = groups->run;
         return;
     }
@@ -298,7 +300,7 @@ static sdbs_code add_to_run(grouping *groups, int64_t number, const part *named,
     return SDBS_OK;
 }
 
-static sdbs_code group(sdbs_catalog *catalog, int64_t *lost_links, sdbs_error *error) {
+static sdbs_code group(sdbs_catalog *catalog, int64_t *odd_members, sdbs_error *error) {
     grouping groups = {.catalog = catalog, .run = NONE};
     if (!table_init(&groups.samples, catalog) || !table_init(&groups.names, catalog)) {
         free(groups.samples.slots);
@@ -310,11 +312,12 @@ static sdbs_code group(sdbs_catalog *catalog, int64_t *lost_links, sdbs_error *e
         if (!part_of(catalog, i, &named))
             continue;
         sdbs_tar_kind kind = end_of_chain(catalog, i)->kind;
-        *lost_links += is_link(kind);
+        *odd_members += is_link(kind);
         if (kind == SDBS_TAR_FILE)
             code = add_to_run(&groups, i, &named, error);
     }
     end_run(&groups);
+    *odd_members += groups.returned_keys << 32;
     free(groups.samples.slots);
     free(groups.names.slots);
     return code;

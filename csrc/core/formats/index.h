@@ -30,7 +30,9 @@ typedef struct sdbs_index_summary {
     int64_t records;
     int64_t content_bytes; /* after decompression */
     int64_t chunks;
-    int64_t omitted; /* blank JSON lines, or links that lead out of a tar */
+    /* Blank JSON lines. Of a tar, the low half counts links that lead out of it, and the high half
+     * keys that begin a second sample. */
+    int64_t omitted;
 } sdbs_index_summary;
 
 typedef struct sdbs_index_chunk {
