@@ -12,6 +12,7 @@ import tempfile
 from typing import Any
 
 import numpy as np
+import torch
 import transformers
 
 import sdbs
@@ -66,6 +67,7 @@ def main(arguments: list[str] | None = None) -> None:
             learning_rate=5e-5 if name else 1e-2,
             save_strategy="epoch",
             report_to=[],
+            use_cpu=not torch.accelerator.is_available(),  # without it, CPU ranks are not joined
         )
         trainer = sdbs.transformers.Trainer(
             model,

@@ -25,11 +25,19 @@ def _has_nulls(array: Any) -> bool:
     return bool(array.null_count) or any(map(_has_nulls, fields))
 
 
+def _is_cast_in_a_batch(kind: Any) -> bool:
+    """The "numpy" format makes a batch's scalars int64 or float32, and leaves a lone row's be."""
+    types = sys.modules["pyarrow"].types
+    return types.is_primitive(kind) and not (types.is_int64(kind) or types.is_float32(kind))
+
+
 def _formats_rows_apart(table: Any) -> bool:
     """A transform may pad a row to its neighbours, and a null makes floats of their integers."""
     kind = table.format["type"]
     if kind not in ("numpy", "torch"):
         return kind is None
+    if kind == "numpy" and any(map(_is_cast_in_a_batch, table.data.schema.types)):
+        return False
     return not any(_has_nulls(chunk) for column in table.data.columns for chunk in column.chunks)
 
 

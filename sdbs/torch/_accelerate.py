@@ -7,7 +7,6 @@ prepared loader does. Other callers get none of these answers: Lightning would r
 
 import contextlib
 import itertools
-import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
@@ -18,17 +17,10 @@ from torch.utils import data
 from sdbs._running.loader import _Run
 from sdbs.torch._device import marking_the_last
 from sdbs.torch._last_step import last_step
+from sdbs.torch._trainers import asked_by, leaves_saving_to_another_rank
 
 if TYPE_CHECKING:
     from sdbs.torch._loader import Loader
-
-
-def asked_by(module: str, function: str | None = None) -> dict[str, Any] | None:
-    """The variables of whoever called the caller, if that is this code of Accelerate's."""
-    frame = sys._getframe(2)
-    if frame.f_globals.get("__name__") != f"accelerate.{module}":
-        return None
-    return dict(frame.f_locals) if function in (None, frame.f_code.co_name) else None
 
 
 class Progress:
@@ -84,7 +76,7 @@ def followed(loader: "Loader", run: _Run, batches: Iterator[Any]) -> Iterator[An
 
 
 def for_any_rank(state: dict[str, Any]) -> dict[str, Any]:
-    """All ranks write one file. They take their steps together, so one position fits them all."""
+    """All ranks read one file. They take their steps together, so one position fits them all."""
     return {**state, "shards": [[count, 0] for count, _ in state["shards"]]}
 
 
@@ -142,17 +134,17 @@ class Preparable:
 
         @property
         def __class__(self) -> type:
-            return type(self) if asked_by("accelerator") is None else data.DataLoader
+            return type(self) if asked_by("accelerate.accelerator") is None else data.DataLoader
 
         @property
         def use_stateful_dataloader(self) -> bool:
             """Whether `save_state` is to call `state_dict`."""
-            return self._counting().disordered_by is None
+            return not (self._counting().disordered_by or leaves_saving_to_another_rank())
 
         @property
         def _is_accelerate_prepared(self) -> bool:
             """Accelerate asks this as it prepares a loader, and tells it nothing else."""
-            if asker := asked_by("accelerator", "prepare_data_loader"):
+            if asker := asked_by("accelerate.accelerator", "prepare_data_loader"):
                 accelerator, places = asker["self"], asker["device_placement"]
                 places = accelerator.device_placement if places is None else places
                 self._prepare(accelerator.device if places else None, accelerator.even_batches)

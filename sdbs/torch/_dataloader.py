@@ -19,6 +19,7 @@ from sdbs.torch._gather import Columns
 from sdbs.torch._iterators import Deferred, Gathering, OnOwnThread, refuse_closed
 from sdbs.torch._sampling import Overheard, Sampling, length_of
 from sdbs.torch._stateful import is_stateful, load
+from sdbs.torch._trainers import warn_if_lightning_read_ahead
 from sdbs.torch._workers import OnWorkers
 
 _Sample = TypeVar("_Sample", covariant=True)
@@ -197,7 +198,7 @@ class DataLoader(data.DataLoader, Generic[_Sample]):  # type: ignore[misc]
             raise TypeError("a DataPipe cannot resume within an epoch: use an IterableDataset")
         own = state["rank"] == list(discover_rank())
         drew = place.drew_on or place.read_from or getattr(sampling.sampler, "generator", None)
-        if own or sampling.is_common:
+        if own or sampling.is_common or sampling.is_dealt_by_lightning:
             sampling.set_states(generators)
         elif drew or (place.sampler and not sampling.is_sharded):
             raise ValueError(
@@ -211,6 +212,7 @@ class DataLoader(data.DataLoader, Generic[_Sample]):  # type: ignore[misc]
         if place.datasets and not self.num_workers:
             load(self.__share().dataset, place.datasets[0], "dataset")
         self._sdbs_epochs.restore(place)
+        warn_if_lightning_read_ahead(self, place.position)
         # Lightning goes on from an epoch's last step with the next, and tells only the sampler.
         if self.batch_size and place.position == length_of(self._index_sampler):
             listener = Listener(self._sdbs_epochs)

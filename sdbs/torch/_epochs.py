@@ -10,7 +10,7 @@ import torch
 
 from sdbs import _arguments, _core
 from sdbs.torch._resume import Place
-from sdbs.torch._sampling import Altered, Order, Sampling, length_of
+from sdbs.torch._sampling import Altered, Order, OrderChangedError, Sampling, length_of
 from sdbs.torch._stateful import Fetcher, is_stateful, snapshot
 from sdbs.torch._stats import Meter
 
@@ -104,7 +104,15 @@ class Epochs:
 
     def begin(self, loader: Any, iterator: Any, *, whole: bool = False) -> Pass:
         self._leave()
-        self.open = begun = Pass(loader, self, iterator, whole=whole)
+        try:
+            begun = Pass(loader, self, iterator, whole=whole)
+        except OrderChangedError:
+            if self.next.missing or self.next.position != length_of(loader._index_sampler):
+                raise
+            # Nothing was left of that epoch, and the program has told the sampler the next.
+            self.next = self.next.following(self.next.epoch + 1)
+            begun = Pass(loader, self, iterator, whole=whole)
+        self.open = begun
         self.iterators.add(iterator)
         self.meter, self.next = begun.meter, Place(begun.place.epoch + 1)
         self.seeded, self.restored, self.numbered, self.behind = True, False, False, None

@@ -23,6 +23,7 @@ from sdbs.torch._device import Copier, checked_device, moved, one_ahead
 from sdbs.torch._last_step import with_even_steps
 from sdbs.torch._pinned import allocator, as_pinned_tensor, can_pin, pinner
 from sdbs.torch._tensors import as_tensor, map_nested
+from sdbs.torch._trainers import asked_by, warn_if_lightning_read_ahead
 
 
 class _Epochs:
@@ -100,16 +101,17 @@ class Loader(_accelerate.Preparable, sdbs.Loader):
 
     def state_dict(self) -> dict[str, Any]:
         """A small, JSON-safe record of the elements delivered so far. Any thread may take it."""
-        if _accelerate.asked_by("checkpointing", "save_accelerator_state"):
+        if asked_by("accelerate.checkpointing", "save_accelerator_state"):
             return _accelerate.for_any_rank(self._state_for_trainers())
         return super().state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass continue exactly where `state` was taken."""
-        if _accelerate.asked_by("checkpointing", "load_accelerator_state"):
+        if asked_by("accelerate.checkpointing", "load_accelerator_state"):
             _accelerate.load_for_this_rank(self, state)
         else:
             super().load_state_dict(state)
+            warn_if_lightning_read_ahead(self, self._position)
 
     def _state_for_trainers(self) -> dict[str, Any]:
         """They take an epoch to be over at its last batch, and would count an empty pass as one."""

@@ -19,6 +19,7 @@ from torch.utils import data
 
 from sdbs.torch._epochs import Moment
 from sdbs.torch._sampling import Sampling, knows_its_rank
+from sdbs.torch._trainers import leaves_saving_to_another_rank
 
 
 class _Prepared:
@@ -26,8 +27,15 @@ class _Prepared:
 
     base_dataloader: Any
     ranks: int  # that share the dataset without Accelerate's help, or 0 if it does the sharding
+    iteration: int
+    is_in_checkpoints: bool
     _is_accelerate_prepared = True
     _told, _left_to_the_user, _starting = 0, False, False
+
+    @property
+    def use_stateful_dataloader(self) -> bool:
+        """Whether `save_state` is to call `state_dict`."""
+        return self.is_in_checkpoints and not leaves_saving_to_another_rank()
 
     def __iter__(self) -> Iterator[Any]:
         base, epochs = self.base_dataloader, self.base_dataloader._sdbs_epochs
@@ -35,7 +43,8 @@ class _Prepared:
         for each in Sampling(base).sampler, base.dataset:
             epoch = getattr(each, "epoch", None) if hasattr(each, "set_epoch") else None
             if type(epoch) is int and not isinstance(each, data_loader.SeedableRandomSampler):
-                self._left_to_the_user |= epoch != self._told
+                # The loader of `skip_first_batches` announces `iteration` behind our back.
+                self._left_to_the_user |= epoch not in (self._told, self.iteration)
         if epochs.numbered or self._left_to_the_user:
             self.iteration = epochs.next.epoch
         self._moments: collections.deque[Moment] = collections.deque()
@@ -58,7 +67,7 @@ class _Prepared:
     def set_epoch(self, epoch: int) -> None:
         by_accelerate, self._starting = self._starting, False
         if not (by_accelerate and self._left_to_the_user):
-            self.iteration = self._told = epoch
+            self.iteration, self._told, self._left_to_the_user = epoch, epoch, False
             self.base_dataloader.set_epoch(epoch)
             if hasattr(self.base_dataloader.dataset, "set_epoch"):
                 self.base_dataloader.dataset.set_epoch(epoch)
@@ -108,6 +117,12 @@ class _Dispatcher(_Prepared, data_loader.DataLoaderDispatcher):  # type: ignore[
             self.end()
             self.base_dataloader._sdbs_epochs.move_to(self.iteration + 1)
 
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        if self.state.process_index == 0:
+            self.base_dataloader.load_state_dict(state)
+        else:  # this rank reads nothing, and only keeps count
+            self.base_dataloader.set_epoch(state["epoch"])
+
     def _fetch_batches(self, iterator: Any) -> Any:
         batch, (structure, ended) = super()._fetch_batches(iterator)
         if structure is None and not self._has_fetched:
@@ -143,7 +158,7 @@ def _prepare(theirs: Any, loader: Any, *arguments: Any, **options: Any) -> Any:
         next(iter(sampler))  # which makes the generator that a state will name
     prepared: Any = object.__new__(kind)
     vars(prepared).update(vars(made), base_dataloader=base, ranks=ranks * as_it_is)
-    prepared.use_stateful_dataloader = options.get("use_stateful_dataloader", False)
+    prepared.is_in_checkpoints = options.get("use_stateful_dataloader", False)
     return prepared
 
 

@@ -29,6 +29,10 @@ _FIXED_SAMPLERS = (
 _LISTS = list, tuple, range, np.ndarray
 
 
+class OrderChangedError(ValueError):
+    """A resumed epoch was drawn in another order than before."""
+
+
 class _Source(NamedTuple):
     """A random generator, whose state is JSON-safe or bytes."""
 
@@ -130,6 +134,8 @@ class Sampling:
         self.sampler = cut if cut is loader.sampler else getattr(cut, "sampler", cut)
         if isinstance(self.sampler, Overheard):
             self.sampler = self.sampler._original
+        # Its ranks, too, each draw the whole order, and then pick their own rows from it.
+        self.is_dealt_by_lightning = type(self.sampler).__name__ == "DistributedSamplerWrapper"
         self.is_stream = isinstance(loader.dataset, data.IterableDataset)
         inner = getattr(self.sampler, "sampler", None)
         self.is_sharded = any(map(knows_its_rank, (cut, self.sampler, inner)))
@@ -283,7 +289,7 @@ class Order:
     def _continue_from_its_state(self) -> Iterator[Any]:
         place = self._place
         if not place.sampler or place.missing:
-            raise ValueError(
+            raise OrderChangedError(
                 f"the sampler does not repeat the order that epoch {place.epoch} began with, so "
                 "the state's position means nothing: call the sampler's set_epoch as before, "
                 "and seed any generator of its own"

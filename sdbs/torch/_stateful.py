@@ -3,6 +3,7 @@
 import collections
 import copy
 import inspect
+import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -45,6 +46,12 @@ def load(owner: Any, states: dict[str, Any] | None, name: str) -> None:
     owner.load_state_dict(copy.deepcopy(states[name]))
 
 
+def _forget_loaded_state(dataset: Any) -> None:
+    """Hugging Face's stream would begin every later epoch at that state too."""
+    if issubclass(type(dataset), getattr(sys.modules.get("datasets"), "IterableDataset", ())):
+        dataset.load_state_dict(None)
+
+
 class Fetcher:
     """One process's pass over the dataset, by PyTorch's fetcher, which `make` gives.
 
@@ -64,9 +71,12 @@ class Fetcher:
             if at == "earlier":
                 load(self._theirs.dataset, saved, "dataset")
                 self._begin()
+        begins_an_epoch = ever_restored and at in ("earlier", "start")
+        if begins_an_epoch:
+            _forget_loaded_state(self._theirs.dataset)  # in time, since its `__iter__` is lazy
         self._theirs.ended, self._at = at == "end", "start"
         # A state from the end of an epoch makes many streams yield nothing, once.
-        self._may_retry = ever_restored and bool(self._owners) and at in ("earlier", "start")
+        self._may_retry = begins_an_epoch and bool(self._owners)
 
     def _begin(self) -> None:
         self._theirs = self._make()

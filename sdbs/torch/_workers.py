@@ -32,6 +32,10 @@ _MOST_DEATHS = 3  # of one worker, without a batch in between
 _MOST_REPLAYED_ROWS = 1 << 16
 
 
+class WorkerDiedError(ServiceError, RuntimeError):
+    """Programs written for PyTorch's loader catch the second."""
+
+
 @dataclass
 class _Result:
     """What came of one task: a batch, an error, or the end of the worker's stream."""
@@ -214,7 +218,7 @@ class OnWorkers(Batches, theirs._MultiProcessingDataLoaderIter):  # type: ignore
         if not record or record.deaths == _MOST_DEATHS - 1:
             self.is_broken = True
             why = "it was persistent, and what it held from earlier epochs cannot be made again"
-            raise ServiceError(f"{what}: {'so did its replacements' if record else why}")
+            raise WorkerDiedError(f"{what}: {'so did its replacements' if record else why}")
         logging.getLogger("sdbs").warning("%s: starting another", what)
         worker = replace(record.worker, replay=[*record.worker.replay, *record.done])
         if len(record.done) == record.done.maxlen:  # too many to repeat

@@ -19,7 +19,7 @@ from sdbs._sharding import resolve
 from sdbs.torch import Loader
 from sdbs.transformers._evaluation import Evaluation
 from sdbs.transformers._inputs import Inputs
-from sdbs.transformers._ranks import for_training
+from sdbs.transformers._ranks import for_training, predicts_in_turns
 
 _STATE_FILE = "sdbs_loader.json"  # a list of the ranks' states
 
@@ -151,10 +151,18 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
 
     def get_test_dataloader(self, test_dataset: Any) -> Any:
         """Warns if the predictions will not be in the order of the pipeline's source."""
-        if isinstance(test_dataset, Dataset) and (stage := reordered_by(test_dataset._graph)):
+        if not isinstance(test_dataset, Dataset):
+            return super().get_test_dataloader(test_dataset)
+        if stage := reordered_by(test_dataset._graph):
             warnings.warn(
                 f"{stage.op}() changes the order of the rows, and so of the predictions: to match "
                 "them to the source, use batch() alone, with pad= for rows of unequal lengths",
+                stacklevel=3,
+            )
+        elif predicts_in_turns(test_dataset, self.accelerator.num_processes):
+            warnings.warn(
+                "the ranks give their predictions in turns, and not in the order of the source: "
+                "for that order, take the sharding out of this pipeline",
                 stacklevel=3,
             )
         return super().get_test_dataloader(test_dataset)

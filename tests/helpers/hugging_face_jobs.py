@@ -5,6 +5,7 @@ import json
 import os
 import sys
 import traceback
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -105,8 +106,19 @@ def evaluated(folder, rows):
     return {"rows": output.predictions.tolist(), "loss": output.metrics["test_loss"]}
 
 
+def warns_of_turns(folder, rows):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        trainer(folder).get_test_dataloader(rows)
+    return any("in turns" in str(each.message) for each in caught)
+
+
 def under_the_trainer(folder):
     found = {f"evaluated {name}": evaluated(folder, make()) for name, make in EVALUATIONS.items()}
+    filtered = sdbs.range(ROWS).auto_shard().filter(bool).random_map(example).batch(5)
+    found["in turns"] = [
+        warns_of_turns(folder, rows) for rows in (EVALUATIONS["indexed"](), filtered)
+    ]
     for name, (make, options) in TRAININGS.items():
         found[name] = trained(folder / name, make(), save_strategy="steps", save_steps=2, **options)
         torch.distributed.barrier()

@@ -104,6 +104,9 @@ def test_a_dataset_that_opens_a_file_keeps_taking_turns(tmp_path):
         ("custom", [1, 2], False),
         ("numpy", [[{"a": 1}]], True),
         ("numpy", [[{"a": 1}, {"a": None}]], False),
+        ("numpy", [1, 2], True),
+        ("numpy", [0.5, 1.5], False),
+        ("torch", [0.5, 1.5], True),
         ("torch", [1, None], False),
     ],
 )

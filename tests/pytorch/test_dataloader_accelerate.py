@@ -50,6 +50,10 @@ def rows_of(loader):
     return [x.tolist() for (x,) in loader]
 
 
+def gathered(accelerator, loader):
+    return [accelerator.gather_for_metrics(x).tolist() for (x,) in loader]
+
+
 def each_row_is_gathered_once(accelerator, make):
     loader = accelerator.prepare(make(accelerator))
     assert accelerator.prepare(loader) is loader
@@ -66,11 +70,8 @@ def each_row_is_gathered_once(accelerator, make):
 
 
 def rank_0s_state_resumes_every_rank(accelerator, make):
-    def gathered(loader):
-        return [accelerator.gather_for_metrics(x).tolist() for (x,) in loader]
-
     loader = accelerator.prepare(original := make(accelerator))
-    first = gathered(loader)
+    first = gathered(accelerator, loader)
     states, batches = [loader.state_dict()], []
     for (x,) in loader:
         batches.append(accelerator.gather_for_metrics(x).tolist())
@@ -81,7 +82,7 @@ def rank_0s_state_resumes_every_rank(accelerator, make):
     for step in 1, len(batches):
         resumed = accelerator.prepare(make(accelerator))
         resumed.load_state_dict(states[step])
-        assert gathered(resumed) == batches[step:], step
+        assert gathered(accelerator, resumed) == batches[step:], step
         assert (resumed.epoch, len(rows_of(resumed))) == (2, len(batches))
 
 
@@ -104,20 +105,33 @@ def the_programs_own_epoch_stands(accelerator):
         assert sum(rows_of(loader), []) == list(sampler)  # noqa: RUF017
 
 
-def save_state_includes_the_loader(accelerator, folder):
+def epochs_go_on_after_a_skipped_pass(accelerator):
+    def epochs(kind):
+        loader = accelerator.prepare(kind(Stream(), 2))
+        first, skipping = rows_of(loader), accelerator.skip_first_batches(loader, 1)
+        return first, *map(rows_of, (skipping, loader, loader))
+
+    assert epochs(sdbs.torch.DataLoader) == epochs(data.DataLoader)
+
+
+def save_state_includes_the_loader(accelerator, name, dispatches, folder):
     accelerator.free_memory()
     accelerator.dataloader_config.use_stateful_dataloader = True
     accelerator.dataloader_config.use_seedable_sampler = True
-    loader = accelerator.prepare(LOADERS["shuffle"](accelerator))
+    accelerator.dataloader_config.dispatch_batches = dispatches
+    loader = accelerator.prepare(LOADERS[name](accelerator))
     rows_of(loader)
     batches = iter(loader)
     next(batches)
-    accelerator.save_state(folder / str(accelerator.process_index))
-    rest = rows_of(itertools.chain(batches, loader))
+    for rank in range(accelerator.num_processes):  # so that any other's file would win
+        if rank == accelerator.process_index:
+            accelerator.save_state(folder)
+        accelerator.wait_for_everyone()
+    rest = gathered(accelerator, itertools.chain(batches, loader))
     accelerator.free_memory()
-    resumed = accelerator.prepare(LOADERS["shuffle"](accelerator))
-    accelerator.load_state(folder / str(accelerator.process_index))
-    assert rows_of(resumed) + rows_of(resumed) == rest
+    resumed = accelerator.prepare(LOADERS[name](accelerator))
+    accelerator.load_state(folder)
+    assert gathered(accelerator, itertools.chain(resumed, resumed)) == rest, (name, dispatches)
 
 
 def run_rank(rank, ranks, port, folder):
@@ -140,7 +154,9 @@ def run_rank(rank, ranks, port, folder):
             assert warned == (name == "stream" and ranks > 1)
         the_batches_equal_those_of_pytorchs_loader(accelerator)
         the_programs_own_epoch_stands(accelerator)
-        save_state_includes_the_loader(accelerator, folder)
+        epochs_go_on_after_a_skipped_pass(accelerator)
+        for name, dispatches in itertools.product(["shuffle", "stream"], [False, True]):
+            save_state_includes_the_loader(accelerator, name, dispatches, folder / name)
         accelerator.wait_for_everyone()
     except BaseException:
         (folder / f"failure {rank}").write_text(traceback.format_exc())

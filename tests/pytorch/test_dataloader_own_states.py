@@ -2,6 +2,8 @@
 
 import itertools
 import json
+import sys
+import types
 
 import numpy as np
 import pytest
@@ -289,3 +291,31 @@ def test_another_ranks_stream_is_read_again_and_its_sampler_refused(monkeypatch)
     assert next(iter(stream)) == [3, 4, 5]
     with pytest.raises(ValueError, match="each rank its own state"):
         sampled.load_state_dict(states[1])
+
+
+class Sticky(data.IterableDataset):
+    """Like Hugging Face's stream, it begins each pass at the state that was last loaded."""
+
+    start, done = None, 0
+
+    def __iter__(self):
+        self.done = self.start["done"] if self.start else 0
+        while self.done < 6:
+            self.done += 1
+            yield self.done - 1
+
+    def state_dict(self):
+        return {"done": self.done}
+
+    def load_state_dict(self, state):
+        self.start = state
+
+
+@pytest.mark.parametrize("options", [{}, {"num_workers": 1, "persistent_workers": True}])
+def test_a_hugging_face_stream_is_whole_again_after_the_resumed_epoch(options, monkeypatch):
+    monkeypatch.setitem(sys.modules, "datasets", types.SimpleNamespace(IterableDataset=Sticky))
+    first, resumed = (sdbs.torch.DataLoader(Sticky(), 2, **options) for _ in range(2))
+    next(iter(first))
+    resumed.load_state_dict(first.state_dict())
+    epochs = [[row for batch in resumed for row in batch.tolist()] for _ in range(3)]
+    assert epochs == [[2, 3, 4, 5], list(range(6)), list(range(6))]

@@ -160,3 +160,15 @@ def test_rank_0s_state_serves_a_distributed_sampler_and_no_private_shuffle(monke
 def test_another_loaders_state_is_refused(state, words):
     with pytest.raises(ValueError, match=words):
         sdbs.torch.DataLoader(ROWS, 5).load_state_dict(state)
+
+
+def test_after_a_state_from_an_epochs_last_batch_the_sampler_may_be_told_the_next():
+    def loader(epoch):
+        sampler = data.DistributedSampler(ROWS, 1, 0)
+        sampler.set_epoch(epoch)
+        return sdbs.torch.DataLoader(ROWS, 5, sampler=sampler)
+
+    first, resumed = loader(0), loader(1)
+    resumed.load_state_dict([first.state_dict() for _ in first][-1])
+    assert_same(list(resumed), list(loader(1)))
+    assert resumed.epoch == 2

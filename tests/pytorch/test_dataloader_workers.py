@@ -239,7 +239,7 @@ def test_a_worker_that_cannot_be_replaced_raises_every_time(dataset, tmp_path):
 def test_a_persistent_worker_that_dies_in_a_later_epoch_raises_and_the_next_pass_is_whole():
     loader = make(Calls(lambda i: os.getpid(), 2), None, persistent_workers=True)
     os.kill(min(loader), signal.SIGKILL)
-    with pytest.raises(sdbs.ServiceError, match="cannot be made again"):
+    with pytest.raises(RuntimeError, match="cannot be made again"):
         list(loader)
     assert len(set(loader)) == 2
 

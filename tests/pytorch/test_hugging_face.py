@@ -97,6 +97,7 @@ def test_two_ranks(tmp_path):
     for found in ranks:
         check_accelerate(found["accelerate"])
         assert "[2, 1] batches" in found["unequal"]
+        assert found["in turns"] == [False, True]
     for name in jobs.TRAININGS:
         check_training(name, ranks)
     for name in jobs.EVALUATIONS:
@@ -113,6 +114,15 @@ def test_a_resume_with_accumulation_equals_the_unbroken_run(has_state, step, tmp
         (tmp_path / f"checkpoint-{step}" / "sdbs_loader.json").unlink()
     resumed = jobs.trained(tmp_path, INDEXED(), tmp_path / f"checkpoint-{step}", **saving)
     assert (resumed["seen"], resumed["weight"]) == (whole["seen"][2 * step - 1 :], whole["weight"])
+
+
+def test_ranks_that_the_trainer_does_not_join_each_get_all_rows(tmp_path, monkeypatch):
+    run = jobs.trainer(tmp_path, sdbs.range(4).random_map(jobs.example).batch(1))
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setenv("RANK", "1")
+    with pytest.warns(UserWarning, match="use_cpu=True"):
+        assert len(list(run.get_train_dataloader())) == 4
+    assert len(run.predict(run.train_dataset).predictions) == 4
 
 
 def test_rows_that_stand_in_for_bad_ones_are_not_evaluated(tmp_path):

@@ -89,7 +89,26 @@ STREAMS = {
 def test_a_stream_resumes_after_the_one_batch_that_lightning_had_read_ahead(loader, tmp_path):
     when = {"every_n_train_steps": 1}
     whole = fit(STREAMS[loader](), tmp_path, **when)
-    assert fit(STREAMS[loader](), tmp_path, tmp_path / "step=1.ckpt", **when) == whole[2:]
+    with pytest.warns(UserWarning, match="one batch late"):
+        assert fit(STREAMS[loader](), tmp_path, tmp_path / "step=1.ckpt", **when) == whole[2:]
+
+
+def test_rank_0s_state_serves_another_rank_of_a_sampler_that_lightning_wrapped(monkeypatch):
+    def loader(rank, seed):
+        monkeypatch.setenv("WORLD_SIZE", "2")
+        monkeypatch.setenv("RANK", str(rank))
+        torch.manual_seed(seed)
+        weighted = data.WeightedRandomSampler([1] * 12, 12)
+        wrapper = lightning.fabric.utilities.distributed.DistributedSamplerWrapper
+        return sdbs.torch.DataLoader(ROWS, 2, sampler=wrapper(weighted, 2, rank))
+
+    whole = [batch.tolist() for batch in loader(1, seed=0)]
+    first = loader(0, seed=0)
+    next(iter(first))
+    state = first.state_dict()
+    resumed = loader(1, seed=1)
+    resumed.load_state_dict(state)
+    assert [batch.tolist() for batch in resumed] == whole[1:]
 
 
 @pytest.mark.parametrize(
