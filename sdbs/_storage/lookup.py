@@ -7,7 +7,6 @@ import collections
 import fnmatch
 import functools
 import itertools
-import os
 import re
 from collections.abc import Iterable, Sequence
 
@@ -59,7 +58,8 @@ def look_up_all(
 
 
 def _common_start(names: Iterable[str]) -> str:
-    return os.path.commonprefix(list(names))  # noqa: RUF071
+    columns = zip(*names, strict=False)
+    return "".join(same[0] for same in itertools.takewhile(lambda c: len(set(c)) == 1, columns))
 
 
 def _listed(options: Options, new_address: bool, urls: list[str]) -> dict[str, Facts]:
