@@ -44,6 +44,7 @@ class _Result:
     outcome: Any
     state: Any
     check: int | None
+    worker: int = 0  # noted on arrival
 
     def pin_memory(self) -> "_Result":
         try:
@@ -203,8 +204,9 @@ class OnWorkers(Batches, theirs._MultiProcessingDataLoaderIter):  # type: ignore
         if isinstance(result.outcome, _IterableDatasetStopIteration):
             self._ends[result.outcome.worker_id] = result.state
             return result.outcome
+        result.worker = self._task_info[result.task][0]
         if self._records and not isinstance(result.outcome, ExceptionWrapper):
-            record = self._records[self._task_info[result.task][0]]
+            record = self._records[result.worker]
             record.done.append(self._pass.stream_index or index)
             record.worker.check, record.latest_state, record.deaths = result.check, result.state, 0
         return result
@@ -236,17 +238,18 @@ class OnWorkers(Batches, theirs._MultiProcessingDataLoaderIter):  # type: ignore
             if self._task_info.get(task, (None,))[0] == number:
                 tasks.put((task, index))
 
-    def _process_data(self, result: _Result, worker: int) -> tuple[_Result, int]:
+    def _process_data(self, result: _Result, *worker: int) -> _Result:
         try:
-            super()._process_data(result.outcome, worker)
+            super()._process_data(result.outcome, *worker)  # PyTorch 2.6 names no worker
         except Exception:
             self._pass.place.failed.add(self._coming.pop(result.task)[0])
             raise
-        return result, worker
+        return result
 
     def _next_data(self) -> Any:
         place, meter, began = self._pass.place, self._pass.meter, perf_counter()
-        result, worker = super()._next_data()
+        result = super()._next_data()
+        worker = result.worker
         number, sampler_state = self._coming.pop(result.task)
         place.deliver(None if place.counts else number, worker)
         place.datasets[worker], place.turn = result.state, worker + 1

@@ -28,7 +28,7 @@ def stage_classes():
         thing
         for module in map(importlib.import_module, names)
         for thing in vars(module).values()
-        if isinstance(thing, type) and issubclass(thing, Stage) and thing is not Stage
+        if Stage in getattr(thing, "__mro__", ())[1:]
     }
 
 

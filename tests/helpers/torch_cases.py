@@ -96,7 +96,7 @@ class Stream(data.IterableDataset):
 
 def tensors(rows=23):
     x = torch.arange(rows * 12.0).reshape(rows, 3, 4)
-    dtypes = torch.bfloat16, torch.float16, torch.bool, torch.complex64, torch.float8_e4m3fn
+    dtypes = torch.bfloat16, torch.float16, torch.bool, torch.complex64, torch.float8_e5m2
     others = (x[:, 0, :2].to(dtype) for dtype in dtypes)
     return data.TensorDataset(x, torch.arange(rows), x.transpose(1, 2), x[:, :0], *others)
 

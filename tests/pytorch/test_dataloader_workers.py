@@ -389,6 +389,8 @@ def test_the_pinning_thread_passes_batches_errors_and_the_end_of_a_stream(monkey
     monkeypatch.setattr(accelerator, "current_accelerator", lambda: torch.device("cuda"))
     monkeypatch.setattr(accelerator, "current_device_index", lambda: 0)
     monkeypatch.setattr(accelerator, "set_device_index", lambda index: None)
+    for name, result in ("is_available", True), ("current_device", 0), ("set_device", None):
+        monkeypatch.setattr(torch.cuda, name, lambda *_, result=result: result)  # for PyTorch 2.6
     monkeypatch.setattr(torch, "set_num_threads", lambda count: None)
     monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: 6 // int(tensor))
 

@@ -86,7 +86,8 @@ def test_what_would_not_come_back_as_itself_is_refused(tmp_path):
 
 
 def test_a_parquet_stream_with_gaps_is_batched_cached_and_distributed(write):
-    row = {"day": VALUES[0].replace(year=2024), "at": VALUES[2], "price": VALUES[10], "x": 0.5}
+    row = {"day": VALUES[0].replace(year=2024), "price": VALUES[10], "x": 0.5}
+    row["at"] = VALUES[2].replace(day=1, fold=0)  # an hour that comes twice equals nothing in pytz
     row.update(text="a", vector=[0.5, None], image={"bytes": b"a", "path": None})
     gaps = {**dict.fromkeys(row), "vector": [None, 1.0]}
     dataset = sdbs.read_parquet(write(formats.parquet([row, gaps])))
