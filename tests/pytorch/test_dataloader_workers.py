@@ -392,7 +392,7 @@ def test_the_pinning_thread_passes_batches_errors_and_the_end_of_a_stream(monkey
     for name, result in ("is_available", True), ("current_device", 0), ("set_device", None):
         monkeypatch.setattr(torch.cuda, name, lambda *_, result=result: result)  # for PyTorch 2.6
     monkeypatch.setattr(torch, "set_num_threads", lambda count: None)
-    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: 6 // int(tensor))
+    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor, *_: 6 // int(tensor))
 
     class Three(data.IterableDataset):
         def __iter__(self):
