@@ -5,6 +5,7 @@ import gc
 import itertools
 import os
 import signal
+import sys
 import threading
 import time
 import traceback
@@ -128,7 +129,9 @@ def test_a_pass_raises_once_every_worker_has_been_stopped(new_cluster):
 def test_a_whole_node_is_removed(ray_nodes, new_cluster, tmp_path, gate):
     doomed = ray_nodes.add_node(num_cpus=1, resources={"pair": 1}, object_store_memory=100 << 20)
     cluster = new_cluster(2, resources={"CPU": 0, "pair": 1}, worker_timeout=SHORT_TIMEOUT)
-    assert doomed.node_id in [worker["machine"] for worker in cluster.state()["workers"]]
+    sockets = {node["NodeID"]: node["RayletSocketName"] for node in sys.modules["ray"].nodes()}
+    places = [sockets[worker["machine"]] for worker in cluster.state()["workers"]]
+    assert doomed.raylet_socket_name in places
     cases = under_each_policy(cluster, tmp_path, gate)
     check_each_arrives_once(cases, gate, lambda: ray_nodes.remove_node(doomed))
     eventually(lambda: len(cluster.workers) == 1)
