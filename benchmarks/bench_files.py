@@ -50,7 +50,7 @@ class Setting(NamedTuple):
             return done if isinstance(done, Timed) else Timed(done, time.perf_counter() - start)
 
         entries = {name: functools.partial(timed, each) for name, each in contenders.items()}
-        rounds = 1 if self.scale > 1 else 3
+        rounds = 1 if self.scale > 1 else 5
         race(title + ", from a cold page cache" * self.cold, entries, unit=unit, rounds=rounds)
 
     def made(self, name: str, make: Callable[[Path], object]) -> Path:
