@@ -65,6 +65,9 @@ class PythonValues:
         return [_with_times(value, array.type) for value in counts]
 
     def rows(self, batch: Any) -> list[dict[str, Any]]:
-        names = batch.schema.names
-        columns = map(self.column, names, batch.columns)
-        return [dict(zip(names, row, strict=False)) for row in zip(*columns, strict=True)]
+        # Filling the dicts a column at a time takes a third of the time of `dict(zip(...))`.
+        rows: list[dict[str, Any]] = [{} for _ in range(batch.num_rows)]
+        for name, array in zip(batch.schema.names, batch.columns, strict=True):
+            for row, value in zip(rows, self.column(name, array), strict=True):
+                row[name] = value
+        return rows
