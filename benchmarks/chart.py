@@ -26,8 +26,9 @@ PANELS = (
 
 
 def short(rate: float) -> str:
-    scale, suffix = (1e6, " M") if rate >= 1e6 else (1e3, " k") if rate >= 1e3 else (1, "")
-    return f"{rate / scale:#.3g}".rstrip(".") + suffix
+    scale, suffix = (1e6, " M") if rate >= 1e6 else (1e3, " k") if rate >= 1e4 else (1, "")
+    value = rate / scale
+    return (f"{value:,.0f}" if value >= 100 else f"{value:#.3g}") + suffix
 
 
 def rates_of(panel: Panel) -> dict[str, float]:
