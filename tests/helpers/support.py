@@ -37,7 +37,7 @@ def torchrun(ranks, script, *arguments):
     launcher = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
     launcher += ["--master-addr=127.0.0.1", f"--master-port={port}", "--local-addr=127.0.0.1"]
     return subprocess.run(
-        [*launcher, script, *arguments],
+        [*launcher, Path(__file__).with_name("run_rank.py"), script, *arguments],
         env={**os.environ, "GLOO_SOCKET_IFNAME": "lo"},
         capture_output=True,
         text=True,
