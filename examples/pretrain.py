@@ -124,6 +124,8 @@ def train(arguments: argparse.Namespace) -> None:
         print(f"saved at position {states['loader']['position']}", flush=True)
     dist.barrier()
     dist.destroy_process_group()
+    sys.stdout.flush()
+    os._exit(0)  # Gloo's threads can abort a Python that is finalizing, and the next run must start
 
 
 def torchrun(ranks: int, stop: int, folder: Path) -> None:
