@@ -4,6 +4,8 @@ import sys
 import warnings
 from typing import Any
 
+from sdbs.torch._sampling import length_of
+
 
 def asked_by(module: str, function: str | None = None, depth: int = 2) -> dict[str, Any] | None:
     """The variables of whoever called the caller, if that is code of a module that ends so."""
@@ -25,11 +27,8 @@ def leaves_saving_to_another_rank() -> bool:
 
 
 def warn_if_lightning_read_ahead(loader: Any, position: int) -> None:
-    if not (position and asked_by(".utilities.combined_loader", "_load_state_dicts", depth=3)):
-        return
-    try:
-        len(loader)
-    except (TypeError, NotImplementedError):
+    by_lightning = asked_by(".utilities.combined_loader", "_load_state_dicts", depth=3)
+    if position and by_lightning and length_of(loader) is None:
         warnings.warn(
             "Lightning reads a loader without a length one batch ahead, so this epoch resumes one "
             "batch late: give the dataset a length, by __len__ or by cache()",

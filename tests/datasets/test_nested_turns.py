@@ -1,26 +1,14 @@
 """A function that has the turn at an object may iterate a dataset that needs the same object."""
 
-import io
 import threading
 from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 from support import PATIENCE
+from tape import Tape
 
 import sdbs
 from sdbs._thread_safety import turns
-
-
-class Tape(io.BytesIO):
-    """Lets other threads run between a seek and its read, as a real file does."""
-
-    def __init__(self):
-        super().__init__(bytes(range(256)))
-
-    def at(self, position):
-        self.seek(position)
-        threading.Event().wait(1e-5)
-        return self.read(1)[0]
 
 
 def through_a_safe_stage(inner):

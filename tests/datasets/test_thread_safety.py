@@ -12,6 +12,7 @@ import zipfile
 
 import pytest
 from support import PATIENCE, require
+from tape import Tape
 
 import sdbs
 from sdbs._thread_safety.look import look
@@ -102,18 +103,6 @@ def test_threads_overrule_the_look():
     shared, both = io.BytesIO(), threading.Barrier(2, timeout=PATIENCE)
     ds = sdbs.range(2).map(lambda _: both.wait() + shared.tell(), threads=2)
     assert sorted(ds.loader(threads=2)) == [0, 1]
-
-
-class Tape(io.BytesIO):
-    """Lets other threads run between a seek and its read, as a real file does."""
-
-    def __init__(self):
-        super().__init__(bytes(range(256)))
-
-    def at(self, position):
-        self.seek(position)
-        threading.Event().wait(1e-5)
-        return self.read(1)[0]
 
 
 def test_all_stages_that_share_an_object_take_turns():
